@@ -28,6 +28,8 @@ type group struct {
 	// steadySince is when the present target and failed condition were first seen together, and seenAt when last.
 	steadySince, seenAt time.Time
 	writing             bool
+	// inDoubt means that a write may have changed the target since the latest reading.
+	inDoubt bool
 	// lastWrite is provider.writesEnded as of the end of this group's last write.
 	lastWrite uint64
 }
@@ -43,7 +45,7 @@ func (g *group) observe(pool *pool, now time.Time) {
 	if g.pool == nil || g.pool.target != pool.target || g.pool.failedCondition != pool.failedCondition {
 		g.steadySince = now
 	}
-	g.pool, g.seenAt = pool, now
+	g.pool, g.seenAt, g.inDoubt = pool, now, false
 }
 
 func (g *group) cached() *pool {

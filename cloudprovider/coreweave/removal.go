@@ -126,6 +126,11 @@ func (g *group) ResumeRemovals(ctx context.Context, drained []*corev1.Node) []*c
 		if poolOf(node) != g.uid || !hasDeletionTaint(node) {
 			continue
 		}
+		// Until a refresh tells whether the target was lowered, the taint must stay and the node must still count.
+		if g.inDoubt {
+			resumed = append(resumed, node)
+			continue
+		}
 		// A node that is not staying is on its way out already, and uses up none of the surplus.
 		if staying.Has(keyOf(node)) {
 			if staying.Len() <= g.pool.target {

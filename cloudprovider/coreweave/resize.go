@@ -71,6 +71,7 @@ func (g *group) resize(ctx context.Context, leaving []*corev1.Node, newTarget ta
 	p.writesEnded++
 	g.writing, g.lastWrite = false, p.writesEnded
 	if err != nil {
+		g.inDoubt = g.inDoubt || errors.Is(err, cloudprovider.ErrUnknownOutcome)
 		return fmt.Errorf("NodePool %s: %w", g.name, err)
 	}
 	now := time.Now()

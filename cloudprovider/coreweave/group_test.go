@@ -1,0 +1,114 @@
+package coreweave
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+)
+
+func TestInstances(t *testing.T) {
+	simulate(t, "nodes, then placeholders for the rest of the target", func(c *cluster) {
+		c.addPool("other", 1, nil)
+		c.addNode("a", "no-id", func(n *corev1.Node) { n.Spec.ProviderID = "" })
+		c.addNode("a", "terminating", terminating)
+		g, nodes := c.startPool(2, object{"targetNodes": 5})
+		c.must(c.deleteNodes(g, nodes[1]))
+		c.want("instances", c.instances(g), []cloudprovider.Instance{
+			{ID: "cw://a-0", State: cloudprovider.InstanceRunning},
+			{ID: "cw://a-1", State: cloudprovider.InstanceDeleting},
+			{ID: "cw://terminating", State: cloudprovider.InstanceRunning},
+			{ID: "coreweave-pending://uid-a/0", State: cloudprovider.InstanceCreating, Placeholder: true},
+			{ID: "coreweave-pending://uid-a/1", State: cloudprovider.InstanceCreating, Placeholder: true},
+		})
+	})
+	simulate(t, "over the target", func(c *cluster) {
+		g, _ := c.startPool(3, object{"targetNodes": 1})
+		c.want("instances", len(c.instances(g)), 3)
+	})
+}
+
+// failureCodes returns the code of each instance's failure, or "" for none.
+func (c *cluster) failureCodes(g cloudprovider.NodeGroup) []string {
+	var codes []string
+	for _, instance := range c.instances(g) {
+		code := ""
+		if instance.Failure != nil {
+			code = instance.Failure.Code
+		}
+		codes = append(codes, code)
+	}
+	return codes
+}
+
+func (c *cluster) refreshAfter(d time.Duration) {
+	time.Sleep(d)
+	c.refresh()
+}
+
+func conditions(list ...condition) object { return object{"conditions": list} }
+
+func TestF8PlaceholdersCarryFailures(t *testing.T) {
+	for cause, class := range map[condition]cloudprovider.FailureClass{
+		{Type: "Quota", Reason: "Over"}:                         cloudprovider.OutOfResources,
+		{Type: "Quota", Reason: "NotSet"}:                       cloudprovider.OutOfResources,
+		{Type: "Capacity", Reason: "Partial"}:                   cloudprovider.OutOfResources,
+		{Type: "Capacity", Reason: "PartialNodeAffinity"}:       cloudprovider.OutOfResources,
+		{Type: "Capacity", Reason: "NoneAvailable"}:             cloudprovider.OutOfResources,
+		{Type: "Capacity", Reason: "NoneAvailableNodeAffinity"}: cloudprovider.OutOfResources,
+		{Type: "Validated", Reason: "Invalid"}:                  cloudprovider.OtherFailure,
+		{Type: "Capacity", Reason: "QueuedAwaitingCapacity"}:    "",
+		{Type: "Capacity", Reason: "InternalError"}:             "",
+		{Type: "Quota", Reason: "Under"}:                        "",
+		{Type: "AtTarget", Reason: "UnderTarget"}:               "",
+	} {
+		simulate(t, cause.Type+" "+cause.Reason, func(c *cluster) {
+			g, _ := c.startPool(0, object{"targetNodes": 1})
+			cause.Message = "as CKS words it"
+			c.edit("a", "status", conditions(cause))
+			c.refresh()
+			c.refreshAfter(time.Minute)
+			var want *cloudprovider.Failure
+			if class != "" {
+				want = &cloudprovider.Failure{Class: class, Code: cause.Reason, Message: cause.Message}
+			}
+			c.want("failure", c.instances(g)[0].Failure, want)
+		})
+	}
+
+	overQuota := condition{Type: "Quota", Reason: "Over"}
+	simulate(t, "only beyond the nodes under way, and they can be withdrawn", func(c *cluster) {
+		g, _ := c.startPool(1, object{"targetNodes": 5})
+		c.edit("a", "status", conditions(condition{Type: "Capacity", Reason: "Partial"}, overQuota))
+		c.edit("a", "status", object{"inProgress": 1, "queuedNodes": 1})
+		c.refresh()
+		c.refreshAfter(time.Minute)
+		c.want("failures", c.failureCodes(g), []string{"", "", "", "Over", "Over"})
+
+		instances := c.instances(g)
+		c.must(c.deleteNodes(g, instances[3].Node(), instances[4].Node()))
+		c.wantTarget(g, 3)
+		c.want("calls on nodes", len(c.kube.Actions()), 0)
+	})
+	simulate(t, "only after a minute of both the cause and the target", func(c *cluster) {
+		g, _ := c.startPool(0, object{"targetNodes": 1})
+		c.edit("a", "status", conditions(overQuota))
+		c.refreshAfter(time.Hour)
+		c.refreshAfter(59 * time.Second)
+		c.want("new cause", c.failureCodes(g), []string{""})
+		c.refreshAfter(time.Second)
+		c.want("lasting cause", c.failureCodes(g), []string{"Over"})
+
+		c.must(g.IncreaseSize(c.ctx, 1))
+		c.refreshAfter(59 * time.Second)
+		c.want("new target", c.failureCodes(g), []string{"", ""})
+		c.refreshAfter(time.Second)
+		c.want("lasting target", c.failureCodes(g), []string{"Over", "Over"})
+
+		c.edit("a", "status", conditions())
+		c.refresh()
+		c.want("cause gone", c.failureCodes(g), []string{"", ""})
+	})
+}

@@ -1,0 +1,225 @@
+package coreweave
+
+import (
+	"errors"
+	"net/http"
+	"strconv"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	k8stesting "k8s.io/client-go/testing"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+)
+
+func TestF3EachNodeLowersTheTargetOnce(t *testing.T) {
+	// The target is above the node count in the first two cases, so that the floor cannot hide a miscount.
+	simulate(t, "duplicates", func(c *cluster) {
+		g, nodes := c.startPool(3, object{"targetNodes": 6})
+		c.must(c.deleteNodes(g, nodes[0], nodes[1], nodes[0]))
+		c.wantTarget(g, 4)
+		c.want("patches", len(c.patches), 1)
+	})
+	simulate(t, "offered again while leaving", func(c *cluster) {
+		g, nodes := c.startPool(3, object{"targetNodes": 6})
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.refresh()
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.wantTarget(g, 5)
+	})
+	simulate(t, "offered again after a restart", func(c *cluster) {
+		g, nodes := c.startPool(3, nil)
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.start()
+		c.must(c.deleteNodes(c.group("a"), nodes[0]))
+		c.wantTarget(c.group("a"), 2)
+		c.want("has an instance", c.hasInstance(nodes[0]), false)
+	})
+	simulate(t, "a placeholder whose node has just arrived", func(c *cluster) {
+		g, _ := c.startPool(0, object{"targetNodes": 1})
+		placeholder := c.instances(g)[0].Node()
+		c.addNode("a", "late")
+		c.must(c.deleteNodes(g, placeholder))
+		c.wantTarget(g, 1)
+	})
+	simulate(t, "a placeholder's ID can be withdrawn again", func(c *cluster) {
+		g, _ := c.startPool(0, nil)
+		for range 2 {
+			c.must(g.IncreaseSize(c.ctx, 1))
+			c.must(c.deleteNodes(g, c.instances(g)[0].Node()))
+			c.wantTarget(g, 0)
+		}
+	})
+	simulate(t, "no nodes, or one of another pool", func(c *cluster) {
+		others := c.addPool("b", 1, nil)
+		g, nodes := c.startPool(2, nil)
+		c.must(c.deleteNodes(g))
+		c.wantError(c.deleteNodes(g, nodes[0], others[0]), "node b-0 does not belong to NodePool a")
+		c.want("calls", len(c.calls)+len(c.kube.Actions()), 0)
+	})
+}
+
+func (c *cluster) failNextNodeUpdate(err error) {
+	failed := false
+	c.kube.PrependReactor("update", "nodes", func(k8stesting.Action) (bool, runtime.Object, error) {
+		defer func() { failed = true }()
+		return !failed, nil, err
+	})
+}
+
+func TestF5TheTaintIsThereBeforeTheTargetDrops(t *testing.T) {
+	simulate(t, "a lifted taint is put back, and nothing else is written", func(c *cluster) {
+		g, nodes := c.startPool(2, nil)
+		want := nodes[0].DeepCopy()
+		want.Spec.Taints = []corev1.Taint{{
+			Key: "ToBeDeletedByClusterAutoscaler", Value: strconv.FormatInt(time.Now().Unix(), 10), Effect: corev1.TaintEffectNoSchedule,
+		}}
+		stale := nodes[0].DeepCopy()
+		tainted(stale)
+		c.intercept("patch", beforeServing(func() { c.want("node at the patch", c.liveNode("a-0"), want) }))
+		c.must(c.deleteNodes(g, stale))
+		c.wantTarget(g, 1)
+		c.want("node afterwards", c.liveNode("a-0"), want)
+		c.want("write verb", c.kube.Actions()[1].GetVerb(), "update")
+	})
+	simulate(t, "a tainted node is only read", func(c *cluster) {
+		node := c.addNode("a", "drained", tainted)
+		g, _ := c.startPool(0, object{"targetNodes": 1})
+		c.must(c.deleteNodes(g, node))
+		c.wantTarget(g, 0)
+		c.want("calls on nodes", len(c.kube.Actions()), 1)
+	})
+	simulate(t, "a conflict on the node is retried", func(c *cluster) {
+		g, nodes := c.startPool(1, nil)
+		c.failNextNodeUpdate(apierrors.NewConflict(corev1.Resource("nodes"), "a-0", errors.New("changed")))
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.want("tainted", hasDeletionTaint(c.liveNode("a-0")), true)
+	})
+	simulate(t, "no taint, no patch", func(c *cluster) {
+		g, nodes := c.startPool(1, nil)
+		c.failNextNodeUpdate(errConnectionReset)
+		c.wantError(c.deleteNodes(g, nodes[0]), "taint node a-0")
+		c.wantTarget(g, 1)
+	})
+	simulate(t, "a node that is gone", func(c *cluster) {
+		g, nodes := c.startPool(2, nil)
+		c.removeNode(nodes[0])
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.wantTarget(g, 1)
+	})
+	simulate(t, "a new node of the same name is left alone", func(c *cluster) {
+		g, nodes := c.startPool(1, nil)
+		c.removeNode(nodes[0])
+		successor := c.addNode("a", "a-0", func(n *corev1.Node) { n.UID = "uid-new" })
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.wantTarget(g, 1)
+		c.want("tainted", hasDeletionTaint(c.liveNode("a-0")), false)
+		c.want("has an instance", c.hasInstance(successor), true)
+	})
+	simulate(t, "a node that has moved to another pool", func(c *cluster) {
+		g, nodes := c.startPool(1, nil)
+		c.removeNode(nodes[0])
+		c.addNode("b", "a-0")
+		c.wantError(c.deleteNodes(g, nodes[0]), "has changed")
+		c.wantTarget(g, 1)
+	})
+}
+
+func (c *cluster) resume(g cloudprovider.TaintSignalledGroup, nodes ...*corev1.Node) []string {
+	var names []string
+	for _, node := range g.ResumeRemovals(c.ctx, nodes) {
+		names = append(names, node.Name)
+	}
+	return names
+}
+
+func TestF5RemovalsResume(t *testing.T) {
+	simulate(t, "up to the surplus, however often asked", func(c *cluster) {
+		x, y, z := c.addNode("a", "x", tainted), c.addNode("a", "y", tainted), c.addNode("a", "z", tainted)
+		stranger := c.addNode("b", "stranger", tainted)
+		g, untainted := c.startPool(1, object{"targetNodes": 2})
+		c.want("resumed", c.resume(g, z, y, x, stranger, untainted[0]), []string{"x", "y"})
+		c.want("resumed again", c.resume(g, z, y), []string{"y"})
+		c.want("have instances", []bool{c.hasInstance(x), c.hasInstance(y), c.hasInstance(z)}, []bool{false, false, true})
+		c.want("calls", len(c.calls)+len(c.kube.Actions()), 0)
+	})
+	simulate(t, "none in a pool at its target", func(c *cluster) {
+		node := c.addNode("a", "x", tainted)
+		g, _ := c.startPool(1, object{"targetNodes": 2})
+		c.want("resumed", c.resume(g, node), []string{})
+	})
+	simulate(t, "a terminating node uses none of the surplus", func(c *cluster) {
+		x, y := c.addNode("a", "x", tainted, terminating), c.addNode("a", "y", tainted)
+		g, _ := c.startPool(1, nil)
+		c.want("resumed", c.resume(g, x, y), []string{"x", "y"})
+	})
+	for name, test := range map[string]struct {
+		patch   interceptor
+		resumed []string
+	}{
+		"an unknown outcome that took effect": {loseReply, []string{"x"}},
+		"an unknown outcome that did not":     {loseRequest, nil},
+	} {
+		simulate(t, name, func(c *cluster) {
+			node := c.addNode("a", "x", tainted)
+			g, _ := c.startPool(1, object{"targetNodes": 2})
+			c.intercept("patch", test.patch)
+			c.intercept("get", nil, answer(http.StatusServiceUnavailable))
+			c.want("is unknown", errors.Is(c.deleteNodes(g, node), cloudprovider.ErrUnknownOutcome), true)
+
+			c.want("kept tainted before the refresh", c.resume(g, node), []string{"x"})
+			c.want("has an instance before the refresh", c.hasInstance(node), true)
+			c.refresh()
+			c.want("resumed", c.resume(g, node), test.resumed)
+			c.want("has an instance", c.hasInstance(node), test.resumed == nil)
+		})
+	}
+}
+
+func TestF9LeavingNodesHaveNoInstance(t *testing.T) {
+	const warning = "CKS has kept a node"
+	simulate(t, "and do not hide the next node, until CKS has kept them for 15 minutes", func(c *cluster) {
+		g, nodes := c.startPool(1, nil)
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.must(g.IncreaseSize(c.ctx, 1))
+		c.refreshAfter(15*time.Minute - time.Second)
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.want("has an instance", c.hasInstance(nodes[0]), false)
+		c.want("instances", c.instances(g), []cloudprovider.Instance{
+			{ID: "cw://a-0", State: cloudprovider.InstanceDeleting},
+			{ID: "coreweave-pending://uid-a/0", State: cloudprovider.InstanceCreating, Placeholder: true},
+		})
+
+		c.refreshAfter(time.Second)
+		c.want("has an instance once kept", c.hasInstance(nodes[0]), true)
+		c.want("instances once kept", c.instances(g), []cloudprovider.Instance{{ID: "cw://a-0"}})
+		c.want("resumed", c.resume(g, c.liveNode("a-0")), []string{})
+		c.refresh()
+		c.want("warnings", c.timesLogged(warning, "a-0"), 1)
+	})
+	simulate(t, "for as long as the pool is over its target", func(c *cluster) {
+		g, nodes := c.startPool(2, nil)
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.refreshAfter(time.Hour)
+		c.want("has an instance", c.hasInstance(nodes[0]), false)
+		c.want("warnings", c.timesLogged(warning), 0)
+	})
+	simulate(t, "for as long as they terminate", func(c *cluster) {
+		node := c.addNode("a", "x", terminating)
+		g, _ := c.startPool(0, object{"targetNodes": 1})
+		c.must(c.deleteNodes(g, node))
+		c.refreshAfter(time.Hour)
+		c.want("has an instance", c.hasInstance(node), false)
+	})
+	simulate(t, "and are forgotten once gone", func(c *cluster) {
+		g, nodes := c.startPool(1, nil)
+		c.must(c.deleteNodes(g, nodes[0]))
+		c.removeNode(nodes[0])
+		c.refreshAfter(time.Hour)
+		c.want("remembered", len(c.provider.(*provider).leaving), 0)
+		c.want("warnings", c.timesLogged(warning), 0)
+	})
+}
