@@ -1,0 +1,43 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"net/http"
+	"regexp"
+	"testing"
+	"time"
+
+	"k8s.io/autoscaler/cluster-autoscaler/test/internal/rig"
+)
+
+// Without a view of the disruption budgets, not even an empty node may go.
+func TestPermissionsMissingRequiredOneIsNamed(t *testing.T) {
+	c := start(t)
+	c.AddPool(rig.Pool{Name: "cpu", Min: 1, Max: 5, Nodes: 2})
+	c.Revoke("policy", "poddisruptionbudgets", "list")
+	a := rig.Launch(t, c.AutoscalerKubeconfig, rig.QuickScaleDown()...)
+
+	named := regexp.MustCompile(`\blist\b.*poddisruptionbudgets|poddisruptionbudgets.*\blist\b`)
+	c.Eventually(10*time.Second, "the log names the permission", func() bool { return named.MatchString(a.Output()) })
+	unhealthy := func() bool {
+		code, _ := a.Get("/health-check")
+		return code == http.StatusInternalServerError
+	}
+	c.Eventually(5*time.Second, "/health-check answers 500", unhealthy)
+	c.Holds(8*time.Second, "it stays unhealthy and removes nothing", func() bool { return unhealthy() && c.Target("cpu") == 2 })
+}
+
+// Older releases of upstream's chart grant nothing in resource.k8s.io.
+func TestPermissionsDRAIsOptional(t *testing.T) {
+	c := start(t)
+	c.AddPool(rig.Pool{Name: "cpu", Max: 20, Nodes: 1, Boot: time.Second})
+	c.Revoke("resource.k8s.io", "resourceslices deviceclasses resourceclaims", "get list watch")
+	a := c.Autoscale()
+	c.Deploy(rig.App{Name: "web", Replicas: 3, CPU: "40"})
+	c.WaitRunning("web", 3)
+	c.WantHistory("cpu", 1, 3)
+	if code, body := a.Get("/health-check"); code != http.StatusOK {
+		t.Errorf("/health-check answered %d: %s", code, body)
+	}
+}
