@@ -1,0 +1,82 @@
+# Written for GNU make 3.81 and the BSD tools, which is what macOS has.
+
+# The product, the control plane and the linters share Go's build cache only if they agree on this.
+export CGO_ENABLED := 0
+
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := _build/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+
+KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2; exit }' hack/controlplane/go.mod)
+KUBE_VERSION_PARTS := $(subst ., ,$(KUBE_VERSION:v%=%))
+KUBE_LDFLAGS := -s -w \
+	-X k8s.io/component-base/version.gitVersion=$(KUBE_VERSION) \
+	-X k8s.io/component-base/version.gitMajor=$(word 1,$(KUBE_VERSION_PARTS)) \
+	-X k8s.io/component-base/version.gitMinor=$(word 2,$(KUBE_VERSION_PARTS))
+CONTROL_PLANE := _build/controlplane
+CONTROL_PLANE_LINKS := $(addprefix $(CONTROL_PLANE)/,etcd kube-apiserver kube-scheduler kube-controller-manager)
+
+# What the rig runs. Whatever the caller supplies is not built. Paths are made absolute because tests run in their own folder.
+absolute = $(if $(filter /%,$(firstword $(1))),$(1),$(CURDIR)/$(1))
+RIG_NEEDS := $(if $(AUTOSCALER),,build) $(if $(KUBEBUILDER_ASSETS),,controlplane)
+RIG_ENV := AUTOSCALER="$(call absolute,$(or $(AUTOSCALER),cluster-autoscaler))" \
+	KUBEBUILDER_ASSETS="$(call absolute,$(or $(KUBEBUILDER_ASSETS),$(CONTROL_PLANE)))"
+
+# Each end-to-end case has a control plane of its own. Two cores carry this many.
+PARALLEL ?= 4
+
+.PHONY: help build controlplane test test-unit test-e2e lint demo patch-series clean
+# The end-to-end cases have time limits, so nothing may compile beside them.
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build ./cluster-autoscaler
+	@echo "Building cluster-autoscaler: a few minutes the first time, seconds afterwards."
+	go build -o cluster-autoscaler .
+
+demo: $(RIG_NEEDS) ## Watch a GPU pool grow and shrink on a local control plane (STAY=1 keeps it up)
+	@go build -o _build/demo ./test/demo
+	@$(RIG_ENV) exec _build/demo $(if $(filter-out 0,$(STAY)),-stay)
+
+test: test-unit test-e2e ## Run the unit tests, then the end-to-end tests
+
+# The race detector needs cgo everywhere but on macOS.
+test-unit: ## Run the unit tests with the race detector
+	@if [ "$$(go env GOOS)" = darwin ]; then \
+		set -x; go test -race ./...; \
+	elif command -v "$$(go env CC | cut -d ' ' -f 1)" >/dev/null; then \
+		set -x; CGO_ENABLED=1 go test -race ./...; \
+	else \
+		echo "No C compiler found, and the race detector needs one: running the unit tests without -race."; \
+		set -x; go test ./...; \
+	fi
+
+test-e2e: $(RIG_NEEDS) ## Run the end-to-end tests (RUN=regexp picks cases)
+	$(RIG_ENV) go test -tags e2e -v -count 1 -timeout 30m -parallel $(PARALLEL) -run '$(value RUN)' ./test/e2e
+
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint on all code
+	go vet -tags e2e ./...
+	$(GOLANGCI_LINT) run ./...
+	cd hack/controlplane && go vet ./...
+	cd hack/controlplane && ../../$(GOLANGCI_LINT) run --config ../../.golangci.yml ./...
+
+controlplane: $(CONTROL_PLANE_LINKS) ## Build etcd and the Kubernetes control plane into _build/controlplane
+
+patch-series: ## Export the template registry's commits into _build/patch-series
+	@sh hack/patch-series.sh template-registry docs/proposals/template-registry.md _build/patch-series
+
+clean: ## Remove everything that was built
+	rm -rf _build cluster-autoscaler
+
+$(CONTROL_PLANE_LINKS): | $(CONTROL_PLANE)/controlplane
+	@ln -sf controlplane $@
+
+$(CONTROL_PLANE)/controlplane: $(wildcard hack/controlplane/*.go hack/controlplane/go.*)
+	@echo "Building etcd, kube-apiserver, kube-scheduler and kube-controller-manager (Kubernetes $(KUBE_VERSION)) into $(CONTROL_PLANE)."
+	@echo "This takes about 5 to 10 minutes the first time. To use your own instead, set KUBEBUILDER_ASSETS."
+	@cd hack/controlplane && go build -ldflags "$(KUBE_LDFLAGS)" -o ../../$@ .
+
+$(GOLANGCI_LINT):
+	@echo "Installing golangci-lint $(GOLANGCI_LINT_VERSION) into $(@D): a few minutes the first time."
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
