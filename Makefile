@@ -22,7 +22,7 @@ RIG_ENV := AUTOSCALER="$(call absolute,$(or $(AUTOSCALER),cluster-autoscaler))" 
 	KUBEBUILDER_ASSETS="$(call absolute,$(or $(KUBEBUILDER_ASSETS),$(CONTROL_PLANE)))"
 
 # Each end-to-end case has a control plane of its own. Two cores carry this many.
-PARALLEL ?= 4
+E2E_PARALLEL ?= 4
 
 .PHONY: help build controlplane test test-unit test-e2e lint demo patch-series clean
 # The end-to-end cases have time limits, so nothing may compile beside them.
@@ -53,7 +53,7 @@ test-unit: ## Run the unit tests with the race detector
 	fi
 
 test-e2e: $(RIG_NEEDS) ## Run the end-to-end tests (RUN=regexp picks cases)
-	$(RIG_ENV) go test -tags e2e -v -count 1 -timeout 30m -parallel $(PARALLEL) -run '$(value RUN)' ./test/e2e
+	$(RIG_ENV) go test -tags e2e -v -count 1 -timeout 30m -parallel $(E2E_PARALLEL) -run '$(value RUN)' ./test/e2e
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint on all code
 	go vet -tags e2e ./...
