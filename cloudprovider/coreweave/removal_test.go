@@ -83,7 +83,11 @@ func TestF5TheTaintIsThereBeforeTheTargetDrops(t *testing.T) {
 		c.must(c.deleteNodes(g, stale))
 		c.wantTarget(g, 1)
 		c.want("node afterwards", c.liveNode("a-0"), want)
-		c.want("write verb", c.kube.Actions()[1].GetVerb(), "update")
+		var verbs []string
+		for _, action := range c.kube.Actions() {
+			verbs = append(verbs, action.GetVerb())
+		}
+		c.want("calls on nodes", verbs, []string{"get", "update"})
 	})
 	simulate(t, "a tainted node is only read", func(c *cluster) {
 		node := c.addNode("a", "drained", tainted)
