@@ -57,8 +57,8 @@ type NodeGroup interface {
 type TaintSignalledGroup interface {
 	NodeGroup
 	// ResumeRemovals is offered drained, tainted nodes that no removal of this process accounts for, as after a
-	// restart. It returns those that the target has already been lowered for, which from then on have no instance.
-	// The core lifts the taint from the others.
+	// restart. It returns those that the target has, or may have, been lowered for. The core lifts the taint from
+	// the others, and offers the returned ones again in each loop for as long as they have an instance.
 	ResumeRemovals(ctx context.Context, drained []*corev1.Node) []*corev1.Node
 }
 
