@@ -1,0 +1,144 @@
+// Package config holds the autoscaler's options as plain values. It imports no other layer.
+package config
+
+import "time"
+
+// Options is everything that an operator can set about the autoscaler's decisions.
+type Options struct {
+	// Namespace holds the autoscaler's ConfigMaps.
+	Namespace string
+	// DynamicResourceAllocation is false where DRA is turned off or may not be read.
+	DynamicResourceAllocation bool
+	// GPUDrivers are DRA drivers whose devices are GPUs, besides those whose name starts with "gpu.".
+	GPUDrivers []string
+
+	Pods      Pods
+	Taints    Taints
+	Health    Health
+	Templates Templates
+	Limits    Limits
+	ScaleUp   ScaleUp
+	ScaleDown ScaleDown
+	Drain     Drain
+	Removal   Removal
+	Status    Status
+	// GroupDefaults apply to every node group.
+	GroupDefaults Group
+}
+
+// Pods decides which pods count as pending.
+type Pods struct {
+	// ExpendableBelow is the priority under which a pod neither causes growth nor keeps a node.
+	ExpendableBelow    int
+	NewPodDelay        time.Duration
+	NewGPUPodDelay     time.Duration
+	BypassedSchedulers []string
+	AllowedSchedulers  []string
+}
+
+// Taints names the operator's own start-up and status taints.
+type Taints struct {
+	Startup, StartupPrefixes, Status []string
+}
+
+// Health decides when the cluster or a group stops being scaled.
+type Health struct {
+	// ScaleUpFromZero keeps the loop working while no node is ready.
+	ScaleUpFromZero      bool
+	ToleratedUnready     int
+	MaxUnreadyPercentage float64
+	Backoff              Backoff
+}
+
+// Backoff is a wait that doubles from Initial to Max, and starts over after Reset without a failure.
+type Backoff struct {
+	Initial, Max, Reset time.Duration
+}
+
+// Templates says where templates are kept and for how long.
+type Templates struct {
+	ConfigMap         string
+	OverrideConfigMap string
+	// Expiry is how long a lesson outlives the last node that could teach it.
+	Expiry time.Duration
+}
+
+// Limits bound the whole cluster.
+type Limits struct {
+	// MaxNodes of 0 means no limit.
+	MaxNodes    int
+	Cores       Range
+	MemoryBytes Range
+	// GPUs is keyed by the value of the provider's GPU label.
+	GPUs map[string]Range
+}
+
+// Range is an inclusive pair of bounds.
+type Range struct {
+	Min, Max int64
+}
+
+// ScaleUp tunes the plan for pending pods.
+type ScaleUp struct {
+	Expanders []string
+	// AllGroupsAtOnce lets one loop grow every group that is needed, rather than one.
+	AllGroupsAtOnce bool
+	// PlanBudget is the time after which a plan takes no further group.
+	PlanBudget time.Duration
+	// MaxNodesPerEstimate and EstimateBudget cap one group's estimate; 0 lifts the cap.
+	MaxNodesPerEstimate int
+	EstimateBudget      time.Duration
+	// RoundBudget is the time after which no further group is estimated.
+	RoundBudget time.Duration
+}
+
+// ScaleDown tunes the choice of nodes to remove.
+type ScaleDown struct {
+	Enabled                                            bool
+	UnreadyEnabled                                     bool
+	IgnoreMirrorPods                                   bool
+	DelayAfterAdd, DelayAfterDelete, DelayAfterFailure time.Duration
+	SimulationTimeout                                  time.Duration
+	RecheckTimeout                                     time.Duration
+	MaxParallelism, MaxDrainParallelism                int
+	// SoftTaintLimit and SoftTaintBudget cap one loop's soft-taint updates; a limit of 0 turns soft taints off.
+	SoftTaintLimit  int
+	SoftTaintBudget time.Duration
+	// SoftTaintTTL is the age up to which a soft taint resumes its node's timer at start-up.
+	SoftTaintTTL time.Duration
+}
+
+// Drain decides which pods keep their node.
+type Drain struct {
+	KeepSystemPods           bool
+	SystemPodTimeout         time.Duration
+	KeepLocalStorage         bool
+	KeepCustomControllerPods bool
+	MinReplicas              int
+}
+
+// Removal tunes how a chosen node is emptied and deleted.
+type Removal struct {
+	Cordon                                          bool
+	DelayAfterTaint                                 time.Duration
+	MaxGraceSeconds                                 int
+	MaxEvictionTime                                 time.Duration
+	EvictDaemonsFromEmpty, EvictDaemonsFromOccupied bool
+	// DelayAnnotationTimeout is the longest wait for delay-deletion annotations to leave a node.
+	DelayAnnotationTimeout time.Duration
+}
+
+// Status controls what the autoscaler reports.
+type Status struct {
+	WriteConfigMap  bool
+	ConfigMap       string
+	PerGroupMetrics bool
+}
+
+// Group holds the options that are read per node group.
+type Group struct {
+	UtilizationThreshold, GPUUtilizationThreshold float64
+	IgnoreDaemonSets                              bool
+	UnneededTime, UnreadyTime                     time.Duration
+	ProvisionTime, StartupTime                    time.Duration
+}

@@ -1,0 +1,165 @@
+// Package devices describes a node's DRA devices apart from how a driver happens to name, order and slice them.
+package devices
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
+)
+
+// Pool is a complete resource pool, with devices and counter sets sorted by name.
+type Pool struct {
+	Name     string
+	Devices  []resourcev1.Device
+	Counters []resourcev1.CounterSet
+}
+
+// Driver holds one driver's pools on one node. It is immutable.
+type Driver struct {
+	Name  string
+	Pools []Pool
+	// Count is the number of devices.
+	Count int
+	// Shape is equal for two sets of the same kinds of device in the same numbers.
+	Shape string
+	// Content is equal when, beyond that, all attributes agree that do not identify a single device.
+	Content string
+}
+
+// Inventory holds the drivers that publish at least one device, sorted by name.
+type Inventory []Driver
+
+// NewDriver summarises pools.
+func NewDriver(name string, pools []Pool) Driver {
+	var shapes, contents []string
+	for _, pool := range pools {
+		for i := range pool.Devices {
+			shapes = append(shapes, shapeOf(&pool.Devices[i]).key())
+			contents = append(contents, contentOf(&pool.Devices[i]))
+		}
+	}
+	slices.Sort(shapes)
+	slices.Sort(contents)
+	return Driver{Name: name, Pools: pools, Count: len(shapes), Shape: digest.Of(shapes), Content: digest.Of(contents)}
+}
+
+// FromSlices reads one node's slices. Only complete pools of the newest generation count, as for the scheduler.
+func FromSlices(published []*resourcev1.ResourceSlice) Inventory {
+	byDriver := map[string]map[string][]*resourcev1.ResourceSlice{}
+	for _, slice := range published {
+		if byDriver[slice.Spec.Driver] == nil {
+			byDriver[slice.Spec.Driver] = map[string][]*resourcev1.ResourceSlice{}
+		}
+		pools := byDriver[slice.Spec.Driver]
+		pools[slice.Spec.Pool.Name] = append(pools[slice.Spec.Pool.Name], slice)
+	}
+	var inventory Inventory
+	for _, driver := range slices.Sorted(maps.Keys(byDriver)) {
+		var pools []Pool
+		for _, name := range slices.Sorted(maps.Keys(byDriver[driver])) {
+			if pool := completePool(byDriver[driver][name]); len(pool.Devices) > 0 {
+				pools = append(pools, pool)
+			}
+		}
+		if len(pools) > 0 {
+			inventory = append(inventory, NewDriver(driver, pools))
+		}
+	}
+	return inventory
+}
+
+func completePool(parts []*resourcev1.ResourceSlice) Pool {
+	newest := slices.MaxFunc(parts, func(a, b *resourcev1.ResourceSlice) int {
+		return cmp.Or(cmp.Compare(a.Spec.Pool.Generation, b.Spec.Pool.Generation),
+			cmp.Compare(a.Spec.Pool.ResourceSliceCount, b.Spec.Pool.ResourceSliceCount))
+	}).Spec.Pool
+	pool, found := Pool{Name: newest.Name}, int64(0)
+	for _, part := range parts {
+		if part.Spec.Pool.Generation == newest.Generation {
+			found++
+			pool.Devices = append(pool.Devices, part.Spec.Devices...)
+			pool.Counters = append(pool.Counters, part.Spec.SharedCounters...)
+		}
+	}
+	if found < newest.ResourceSliceCount {
+		return Pool{}
+	}
+	slices.SortFunc(pool.Devices, func(a, b resourcev1.Device) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(pool.Counters, func(a, b resourcev1.CounterSet) int { return cmp.Compare(a.Name, b.Name) })
+	return pool
+}
+
+// Driver returns the named driver, which is empty if it publishes nothing.
+func (inv Inventory) Driver(name string) Driver {
+	if i, ok := inv.find(name); ok {
+		return inv[i]
+	}
+	return Driver{Name: name}
+}
+
+// With returns a copy in which the driver replaces the one of its name. An empty driver removes it.
+func (inv Inventory) With(driver Driver) Inventory {
+	i, found := inv.find(driver.Name)
+	result := slices.Clone(inv)
+	if found {
+		result = slices.Delete(result, i, i+1)
+	}
+	if driver.Count > 0 {
+		result = slices.Insert(result, i, driver)
+	}
+	return result
+}
+
+func (inv Inventory) find(name string) (int, bool) {
+	return slices.BinarySearchFunc(inv, name, func(d Driver, name string) int { return cmp.Compare(d.Name, name) })
+}
+
+// Slices publishes the inventory on a node.
+func (inv Inventory) Slices(node string) []*resourcev1.ResourceSlice {
+	var result []*resourcev1.ResourceSlice
+	for _, driver := range inv {
+		for _, pool := range driver.Pools {
+			// A slice holds either devices or counters.
+			specs := []resourcev1.ResourceSliceSpec{{Devices: pool.Devices}}
+			if len(pool.Counters) > 0 {
+				specs = append(specs, resourcev1.ResourceSliceSpec{SharedCounters: pool.Counters})
+			}
+			for i, spec := range specs {
+				spec.Driver, spec.NodeName = driver.Name, &node
+				spec.Pool = resourcev1.ResourcePool{Name: pool.Name, Generation: 1, ResourceSliceCount: int64(len(specs))}
+				name := pool.Name + "-" + driver.Name + []string{"-devices", "-counters"}[i]
+				result = append(result, &resourcev1.ResourceSlice{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec})
+			}
+		}
+	}
+	return result
+}
+
+// Device finds a device by pool and name. It returns nil for one that is not published.
+func (d Driver) Device(pool, name string) *resourcev1.Device {
+	for _, p := range d.Pools {
+		if p.Name != pool {
+			continue
+		}
+		if i, ok := slices.BinarySearchFunc(p.Devices, name, func(d resourcev1.Device, name string) int { return cmp.Compare(d.Name, name) }); ok {
+			return &p.Devices[i]
+		}
+	}
+	return nil
+}
+
+// All yields every device with its pool.
+func (d Driver) All(yield func(*Pool, *resourcev1.Device) bool) {
+	for p := range d.Pools {
+		for i := range d.Pools[p].Devices {
+			if !yield(&d.Pools[p], &d.Pools[p].Devices[i]) {
+				return
+			}
+		}
+	}
+}

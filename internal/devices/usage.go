@@ -1,0 +1,139 @@
+package devices
+
+import (
+	"slices"
+
+	resourcev1 "k8s.io/api/resource/v1"
+)
+
+// Allocation is one device, or a share of one, that a claim holds.
+type Allocation = resourcev1.DeviceRequestAllocationResult
+
+// Hidden counts the driver's devices that are allocated but not published. Some drivers withdraw a device in use.
+func (d Driver) Hidden(held []Allocation) int {
+	var seen [][2]string
+	for _, a := range held {
+		if id := [2]string{a.Pool, a.Device}; a.Driver == d.Name && d.Device(a.Pool, a.Device) == nil && !slices.Contains(seen, id) {
+			seen = append(seen, id)
+		}
+	}
+	return len(seen)
+}
+
+// unit is a piece of hardware: a plain device, or a counter set with the partitions that draw on it.
+type unit struct {
+	size        float64
+	total, used map[string]float64
+}
+
+type unitID struct {
+	pool, name string
+	counterSet bool
+}
+
+// Share returns the part of the driver's hardware that the allocations hold, from 0 to 1, weighed by size.
+// A hidden device counts as one of average size that is fully in use.
+func (d Driver) Share(held []Allocation) float64 {
+	units, order := d.units()
+	for _, a := range held {
+		if device := d.Device(a.Pool, a.Device); a.Driver == d.Name && device != nil {
+			charge(units, a, device)
+		}
+	}
+	var used, total float64
+	for _, id := range order {
+		u, busiest := units[id], 0.0
+		for name, amount := range u.used {
+			if u.total[name] > 0 {
+				busiest = max(busiest, amount/u.total[name])
+			}
+		}
+		used, total = used+u.size*min(busiest, 1), total+u.size
+	}
+	hidden := float64(d.Hidden(held))
+	if total == 0 {
+		return min(hidden, 1)
+	}
+	hidden *= total / float64(len(order))
+	return (used + hidden) / (total + hidden)
+}
+
+// whole is the pseudo-capacity that an exclusive allocation uses up.
+const whole = ""
+
+func charge(units map[unitID]*unit, a Allocation, device *resourcev1.Device) {
+	for _, draw := range device.ConsumesCounters {
+		if u := units[unitID{a.Pool, draw.CounterSet, true}]; u != nil {
+			for name, counter := range draw.Counters {
+				u.used[name] += counter.Value.AsApproximateFloat64()
+			}
+		}
+	}
+	u := units[unitID{a.Pool, a.Device, false}]
+	if u == nil {
+		return
+	}
+	if len(a.ConsumedCapacity) == 0 {
+		u.used[whole] = 1
+	}
+	for name, amount := range a.ConsumedCapacity {
+		u.used[baseName(name)] += amount.AsApproximateFloat64()
+	}
+}
+
+func (d Driver) units() (map[unitID]*unit, []unitID) {
+	units, sized := map[unitID]*unit{}, true
+	var order []unitID
+	add := func(id unitID, size float64, total map[string]float64) {
+		if units[id] == nil {
+			units[id], order = &unit{total: total, used: map[string]float64{}}, append(order, id)
+		}
+		units[id].size = max(units[id].size, size)
+	}
+	for pool, device := range d.All {
+		capacity := shapeOf(device).capacity
+		sized = sized && capacity["memory"] > 0
+		if len(device.ConsumesCounters) == 0 {
+			capacity[whole] = 1
+			add(unitID{pool.Name, device.Name, false}, capacity["memory"], capacity)
+		}
+		for _, draw := range device.ConsumesCounters {
+			add(unitID{pool.Name, draw.CounterSet, true}, capacity["memory"], pool.counters(draw.CounterSet))
+		}
+	}
+	for _, u := range units {
+		if !sized {
+			u.size = 1
+		}
+	}
+	return units, order
+}
+
+func (p *Pool) counters(set string) map[string]float64 {
+	total := map[string]float64{}
+	for _, counters := range p.Counters {
+		if counters.Name == set {
+			for name, counter := range counters.Counters {
+				total[name] = counter.Value.AsApproximateFloat64()
+			}
+		}
+	}
+	return total
+}
+
+// Physical counts pieces of hardware: partitions count once per parent or counter set.
+func (d Driver) Physical() int {
+	seen := map[unitID]bool{}
+	for pool, device := range d.All {
+		id := unitID{pool: pool.Name, name: device.Name}
+		if len(device.ConsumesCounters) > 0 {
+			id = unitID{pool.Name, device.ConsumesCounters[0].CounterSet, true}
+		} else if parent := Attribute(device, "parentuuid"); parent != "" {
+			id = unitID{name: parent}
+		} else if uuid := Attribute(device, "uuid"); uuid != "" {
+			id = unitID{name: uuid}
+		}
+		seen[id] = true
+	}
+	return len(seen)
+}

@@ -1,0 +1,64 @@
+// Package podkind answers what sort of pod a pod is.
+package podkind
+
+import (
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// AnnotationPrefix starts the keys of the autoscaler's annotations.
+const AnnotationPrefix = "cluster-autoscaler.kubernetes.io/"
+
+// DaemonAnnotation makes a pod count as a DaemonSet pod.
+const DaemonAnnotation = AnnotationPrefix + "daemonset-pod"
+
+// Daemon reports whether the pod is a DaemonSet's, or asks to be treated as one.
+func Daemon(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == "DaemonSet" || pod.Annotations[DaemonAnnotation] == "true"
+}
+
+// Mirror reports whether the pod reflects a kubelet's static pod.
+func Mirror(pod *corev1.Pod) bool {
+	_, ok := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return ok
+}
+
+// Resident reports whether the pod comes and goes with its node.
+func Resident(pod *corev1.Pod) bool { return Daemon(pod) || Mirror(pod) }
+
+// ResidentName is equal for the copies of one resident pod on different nodes.
+func ResidentName(pod *corev1.Pod) string {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && !Mirror(pod) {
+		return owner.Name
+	}
+	return strings.TrimSuffix(pod.Name, "-"+pod.Spec.NodeName)
+}
+
+// Finished reports whether the pod has run to its end.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Expendable reports whether the pod's priority is below the cutoff (P3).
+func Expendable(pod *corev1.Pod, cutoff int) bool {
+	return pod.Spec.Priority != nil && int(*pod.Spec.Priority) < cutoff
+}
+
+// Unschedulable reports whether a scheduler has found no node for the pod.
+func Unschedulable(pod *corev1.Pod) bool {
+	condition := Scheduled(pod)
+	return condition != nil && condition.Status == corev1.ConditionFalse && condition.Reason == corev1.PodReasonUnschedulable
+}
+
+// Scheduled returns the pod's PodScheduled condition, or nil.
+func Scheduled(pod *corev1.Pod) *corev1.PodCondition {
+	for i := range pod.Status.Conditions {
+		if pod.Status.Conditions[i].Type == corev1.PodScheduled {
+			return &pod.Status.Conditions[i]
+		}
+	}
+	return nil
+}

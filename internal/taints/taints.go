@@ -1,0 +1,93 @@
+// Package taints knows the autoscaler's own taints and sorts all others by what they say about a node.
+package taints
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+)
+
+// The keys of the autoscaler's own taints.
+const (
+	Deletion = cloudprovider.DeletionTaint
+	Soft     = "DeletionCandidateOfClusterAutoscaler"
+)
+
+// Prefixes that class a taint without any flag.
+const (
+	IgnorePrefix  = "ignore-taint.cluster-autoscaler.kubernetes.io/"
+	startupPrefix = "startup-taint.cluster-autoscaler.kubernetes.io/"
+	statusPrefix  = "status-taint.cluster-autoscaler.kubernetes.io/"
+)
+
+var conditionKeys = []string{
+	corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable,
+	corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodeNetworkUnavailable, corev1.TaintNodePIDPressure,
+	"node.cloudprovider.kubernetes.io/uninitialized", "node.cloudprovider.kubernetes.io/shutdown",
+	"cloud.google.com/impending-node-termination", "NodeWithImpairedVolumes",
+}
+
+// Class is what a taint says about its node. Only an Ordinary taint can belong to a group.
+type Class int
+
+// The classes of taint.
+const (
+	Ordinary Class = iota
+	Own
+	Condition
+	Startup
+	Status
+)
+
+// Classify sorts a taint by its key.
+func Classify(key string, operator config.Taints) Class {
+	hasPrefix := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
+	switch {
+	case key == Deletion || key == Soft:
+		return Own
+	case slices.Contains(operator.Startup, key), hasPrefix(startupPrefix), hasPrefix(IgnorePrefix),
+		slices.ContainsFunc(operator.StartupPrefixes, hasPrefix):
+		return Startup
+	case slices.Contains(operator.Status, key), hasPrefix(statusPrefix):
+		return Status
+	case slices.Contains(conditionKeys, key):
+		return Condition
+	}
+	return Ordinary
+}
+
+// Has reports whether the node carries a taint with this key.
+func Has(node *corev1.Node, key string) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
+}
+
+// Contains reports whether the list holds this taint, whenever it was added.
+func Contains(list []corev1.Taint, taint corev1.Taint) bool {
+	return slices.ContainsFunc(list, func(t corev1.Taint) bool { return t.MatchTaint(&taint) && t.Value == taint.Value })
+}
+
+// New returns one of the autoscaler's own taints, stamped with the time.
+func New(key string, now time.Time) corev1.Taint {
+	effect := corev1.TaintEffectNoSchedule
+	if key == Soft {
+		effect = corev1.TaintEffectPreferNoSchedule
+	}
+	return corev1.Taint{Key: key, Value: strconv.FormatInt(now.Unix(), 10), Effect: effect}
+}
+
+// Time returns the stamp of one of the autoscaler's own taints.
+func Time(node *corev1.Node, key string) (time.Time, bool) {
+	for _, taint := range node.Spec.Taints {
+		if taint.Key == key {
+			seconds, err := strconv.ParseInt(taint.Value, 10, 64)
+			return time.Unix(seconds, 0), err == nil
+		}
+	}
+	return time.Time{}, false
+}
