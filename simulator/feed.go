@@ -1,0 +1,120 @@
+package simulator
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	fwk "k8s.io/kube-scheduler/framework"
+)
+
+// feed holds, per kind, the newest state of each object that changed since the last Sync.
+type feed struct {
+	drains []func()
+	synced []cache.InformerSynced
+}
+
+func (f *feed) apply() {
+	for _, drain := range f.drains {
+		drain()
+	}
+}
+
+// follow queues an informer's changes for set, which gets nil for a deleted object.
+func follow[T any](f *feed, informer cache.SharedIndexInformer, set func(types.NamespacedName, *T)) error {
+	var mu sync.Mutex
+	changed := map[types.NamespacedName]*T{}
+	note := func(object any, state *T) {
+		if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
+			mu.Lock()
+			defer mu.Unlock()
+			changed[name.AsNamespacedName()] = state
+		}
+	}
+	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(object any) { note(object, object.(*T)) },
+		UpdateFunc: func(_, object any) { note(object, object.(*T)) },
+		DeleteFunc: func(object any) { note(object, nil) },
+	})
+	if err != nil {
+		return err
+	}
+	f.synced = append(f.synced, registration.HasSynced)
+	f.drains = append(f.drains, func() {
+		mu.Lock()
+		batch := changed
+		changed = map[types.NamespacedName]*T{}
+		mu.Unlock()
+		for key, state := range batch {
+			set(key, state)
+		}
+	})
+	return nil
+}
+
+func (s *Snapshot) subscribe(sources Sources) error {
+	core, resource := sources.Informers.Core().V1(), sources.Informers.Resource().V1()
+	errs := []error{
+		follow(&s.feed, core.Nodes().Informer(), s.syncNode),
+		follow(&s.feed, core.Pods().Informer(), s.syncPod),
+		follow(&s.feed, sources.Informers.Storage().V1().CSINodes().Informer(), s.syncCSINode),
+	}
+	if sources.DRA {
+		errs = append(errs,
+			follow(&s.feed, resource.DeviceClasses().Informer(), s.dra.syncClass),
+			follow(&s.feed, resource.ResourceSlices().Informer(), s.syncSlice),
+			follow(&s.feed, resource.ResourceClaims().Informer(), s.storeClaim))
+	}
+	if sources.DeviceTaintRules {
+		errs = append(errs, follow(&s.feed, resource.DeviceTaintRules().Informer(), s.dra.syncTaintRule))
+	}
+	return errors.Join(errs...)
+}
+
+func (s *Snapshot) syncNode(key types.NamespacedName, object *corev1.Node) {
+	node := s.entry(key.Name)
+	i, listed := slices.BinarySearchFunc(s.nodes, key.Name, func(n *Node, name string) int { return cmp.Compare(n.name, name) })
+	if object == nil {
+		node.info.RemoveNode()
+		if listed {
+			s.nodes, s.infos = slices.Delete(s.nodes, i, i+1), slices.Delete(s.infos, i, i+1)
+		}
+	} else {
+		node.info.SetNode(object)
+		if !listed {
+			s.nodes, s.infos = slices.Insert(s.nodes, i, node), slices.Insert(s.infos, i, fwk.NodeInfo(node.info))
+		}
+	}
+	s.reindex(node)
+}
+
+func (s *Snapshot) syncPod(key types.NamespacedName, object *corev1.Pod) {
+	if old := s.pods[key]; old != nil {
+		if name := s.occupies(old.Pod); name != "" {
+			s.detach(s.byName[name], old)
+		}
+		delete(s.pods, key)
+		delete(s.unplaced, key)
+	}
+	if object == nil {
+		return
+	}
+	pod := NewPod(object)
+	s.pods[key] = pod
+	if name := s.occupies(object); name != "" {
+		s.attach(s.entry(name), pod)
+	} else {
+		s.unplaced[key] = pod
+	}
+}
+
+func (s *Snapshot) syncCSINode(key types.NamespacedName, object *storagev1.CSINode) {
+	node := s.entry(key.Name)
+	node.csi = object
+	s.reindex(node)
+}

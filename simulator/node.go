@@ -1,0 +1,164 @@
+package simulator
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+)
+
+// Node is a real or simulated node with everything on it. What its methods return must not be modified.
+type Node struct {
+	name string
+	info *framework.NodeInfo
+	pods []*Pod
+	csi  *storagev1.CSINode
+
+	slices []*resourcev1.ResourceSlice
+	// inventory is derived from slices on first use.
+	inventory *devices.Inventory
+	// claims are those allocated to this node alone.
+	claims map[types.NamespacedName]*resourcev1.ResourceClaim
+
+	repelling bool
+}
+
+// Name returns the node's name.
+func (n *Node) Name() string { return n.name }
+
+// Object returns the Node object as the simulation has it.
+func (n *Node) Object() *corev1.Node { return n.info.Node() }
+
+// Pods lists the pods that take room on the node, by namespace and name. The list is valid until they change.
+func (n *Node) Pods() []*Pod { return n.pods }
+
+// CSIDrivers lists the storage drivers that have registered on the node.
+func (n *Node) CSIDrivers() []storagev1.CSINodeDriver {
+	if n.csi == nil {
+		return nil
+	}
+	return n.csi.Spec.Drivers
+}
+
+// Devices returns the DRA devices that the node alone publishes.
+func (n *Node) Devices() devices.Inventory {
+	if n.inventory == nil {
+		n.inventory = new(devices.FromSlices(n.slices))
+	}
+	return *n.inventory
+}
+
+// entry returns the record for a name, which may not have a Node object yet.
+func (s *Snapshot) entry(name string) *Node {
+	node := s.byName[name]
+	if node == nil {
+		node = &Node{name: name, info: framework.NewNodeInfo()}
+		s.byName[name] = node
+	}
+	return node
+}
+
+// reindex follows any change of a node: it keeps the anti-affinity list true and drops a record that holds nothing.
+func (s *Snapshot) reindex(node *Node) {
+	if repelling := node.Object() != nil && len(node.info.PodsWithRequiredAntiAffinity) > 0; repelling != node.repelling {
+		node.repelling = repelling
+		if repelling {
+			s.repelling = append(s.repelling, node.info)
+		} else {
+			s.repelling = slices.DeleteFunc(s.repelling, func(info fwk.NodeInfo) bool { return info == node.info })
+		}
+	}
+	if node.Object() == nil && len(node.pods)+len(node.slices)+len(node.claims) == 0 && node.csi == nil {
+		delete(s.byName, node.name)
+	}
+}
+
+func (s *Snapshot) attach(node *Node, pod *Pod) {
+	i, _ := slices.BinarySearchFunc(node.pods, pod, ComparePods)
+	node.pods = slices.Insert(node.pods, i, pod)
+	node.info.AddPodInfo(pod.info)
+	s.countVolumeClaims(pod, 1)
+	s.reindex(node)
+}
+
+func (s *Snapshot) detach(node *Node, pod *Pod) {
+	i := slices.Index(node.pods, pod)
+	node.pods = slices.Delete(node.pods, i, i+1)
+	// The only error is a pod that is not on the node, which the line above rules out.
+	_ = node.info.RemovePod(klog.Background(), pod.Pod)
+	s.countVolumeClaims(pod, -1)
+	s.reindex(node)
+}
+
+func (s *Snapshot) countVolumeClaims(pod *Pod, delta int) {
+	for i := range pod.Spec.Volumes {
+		if claim := pod.Spec.Volumes[i].PersistentVolumeClaim; claim != nil {
+			addCount(s.volumeClaims, framework.GetNamespacedName(pod.Namespace, claim.ClaimName), delta)
+		}
+	}
+}
+
+// addCount changes a count, keeps no zeros, and reports whether the count is now positive.
+func addCount[K comparable](counts map[K]int, key K, delta int) bool {
+	if counts[key] += delta; counts[key] > 0 {
+		return true
+	}
+	delete(counts, key)
+	return false
+}
+
+// SetObject replaces the node's object until the next rollback.
+func (s *Snapshot) SetObject(node *Node, object *corev1.Node) {
+	old := node.Object()
+	node.info.SetNode(object)
+	s.onRollback(func() { node.info.SetNode(old) })
+}
+
+// Supplement is what a node is simulated with although it does not have it at the moment.
+type Supplement struct {
+	Labels    map[string]string
+	Resources corev1.ResourceList
+	// Devices replace any pool of the same driver and name.
+	Devices    devices.Inventory
+	CSIDrivers []storagev1.CSINodeDriver
+}
+
+// Supply adds to a node until the next rollback.
+func (s *Snapshot) Supply(node *Node, extra Supplement) {
+	object := *node.Object()
+	object.Labels = merged(object.Labels, extra.Labels)
+	object.Status.Capacity = merged(object.Status.Capacity, extra.Resources)
+	object.Status.Allocatable = merged(object.Status.Allocatable, extra.Resources)
+	s.SetObject(node, &object)
+
+	oldSlices, oldInventory, oldCSI := node.slices, node.inventory, node.csi
+	s.onRollback(func() { node.slices, node.inventory, node.csi = oldSlices, oldInventory, oldCSI })
+	if added := extra.Devices.Slices(node.name); len(added) > 0 {
+		kept := slices.DeleteFunc(slices.Clone(node.slices), func(slice *resourcev1.ResourceSlice) bool {
+			return slices.ContainsFunc(added, func(a *resourcev1.ResourceSlice) bool { return poolOf(a) == poolOf(slice) })
+		})
+		node.slices, node.inventory = slices.Concat(kept, added), nil
+	}
+	if len(extra.CSIDrivers) > 0 {
+		node.csi = &storagev1.CSINode{Spec: storagev1.CSINodeSpec{Drivers: slices.Concat(node.CSIDrivers(), extra.CSIDrivers)}}
+		node.csi.Name = node.name
+	}
+}
+
+func merged[M ~map[K]V, K comparable, V any](base, over M) M {
+	if len(over) == 0 {
+		return base
+	}
+	result := make(M, len(base)+len(over))
+	maps.Copy(result, base)
+	maps.Copy(result, over)
+	return result
+}

@@ -1,0 +1,83 @@
+package simulator
+
+import (
+	"context"
+	"sync"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/informers"
+	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
+	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
+	"k8s.io/kubernetes/pkg/scheduler/apis/config/latest"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
+	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
+	schedulermetrics "k8s.io/kubernetes/pkg/scheduler/metrics"
+)
+
+// scheduler is the scheduler's default profile, with the DRA plugin taken out so that it can run node by node.
+type scheduler struct {
+	filters framework.Framework
+	devices devicePlugin
+}
+
+type devicePlugin interface {
+	fwk.PreFilterPlugin
+	fwk.FilterPlugin
+	fwk.ReservePlugin
+}
+
+// The framework needs its metrics to exist. They stay unregistered, so none is exported.
+var initSchedulerMetrics = sync.OnceFunc(schedulermetrics.InitMetrics)
+
+func newScheduler(ctx context.Context, s *Snapshot, factory informers.SharedInformerFactory) (*scheduler, error) {
+	initSchedulerMetrics()
+	configuration, err := latest.Default()
+	if err != nil {
+		return nil, err
+	}
+	profile := configuration.Profiles[0]
+	for _, plugin := range profile.PluginConfig {
+		// Default spread constraints only score, and would cost an informer of Services.
+		if args, ok := plugin.Args.(*schedulerconfig.PodTopologySpreadArgs); ok && args.DefaultingType == schedulerconfig.SystemDefaulting {
+			args.DefaultingType = schedulerconfig.ListDefaulting
+		}
+	}
+
+	result := &scheduler{}
+	registry := plugins.NewInTreeRegistry()
+	newDevicePlugin := registry[names.DynamicResources]
+	registry[names.DynamicResources] = func(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
+		plugin, err := newDevicePlugin(ctx, args, handle)
+		result.devices, _ = plugin.(devicePlugin)
+		return absent(names.DynamicResources), err
+	}
+	registry[names.DefaultPreemption] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) {
+		return absent(names.DefaultPreemption), nil
+	}
+	result.filters, err = frameworkruntime.NewFramework(quiet(ctx), registry, &profile,
+		frameworkruntime.WithInformerFactory(factory),
+		frameworkruntime.WithSnapshotSharedLister(clusterView{s}),
+		frameworkruntime.WithSharedDRAManager(draView{s.dra}),
+		frameworkruntime.WithSharedCSIManager(csiView{s}),
+		frameworkruntime.WithParallelism(1))
+	return result, err
+}
+
+// absent takes a plugin's place in the profile and does nothing.
+type absent string
+
+func (a absent) Name() string { return string(a) }
+
+func (absent) PreFilter(context.Context, fwk.CycleState, *corev1.Pod, []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+	return nil, nil
+}
+
+func (absent) PreFilterExtensions() fwk.PreFilterExtensions { return nil }
+
+// quiet keeps the plugins from logging about pods and nodes that do not exist, which is also slow at high verbosity.
+func quiet(ctx context.Context) context.Context { return klog.NewContext(ctx, logr.Discard()) }

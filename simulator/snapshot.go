@@ -1,0 +1,110 @@
+// Package simulator owns the in-memory copy of the cluster and answers "does this pod fit", by running the
+// scheduler's own Filter plugins and device allocator. It is the only importer of the scheduler.
+//
+// A Snapshot lives as long as the process. Informers queue their changes, Sync applies them, and every what-if
+// change in between is recorded so that Rollback can undo it. One goroutine owns it.
+package simulator
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
+	fwk "k8s.io/kube-scheduler/framework"
+)
+
+// Sources says what a snapshot is fed from.
+type Sources struct {
+	// Informers must be started after New, which requests the kinds that it needs.
+	Informers informers.SharedInformerFactory
+	// DRA and DeviceTaintRules say whether those kinds may be watched.
+	DRA, DeviceTaintRules bool
+	// Occupies names the node on which a pod takes room, or is empty.
+	Occupies func(*corev1.Pod) string
+}
+
+// Snapshot is the cluster as of the last Sync, with the what-if changes made since.
+type Snapshot struct {
+	// byName also holds entries without a Node object, for pods and slices that arrive before their node or outlive it.
+	byName map[string]*Node
+	// nodes and infos list the nodes in one order: real ones by name, then simulated ones as added.
+	nodes []*Node
+	infos []fwk.NodeInfo
+	// repelling lists the nodes with a pod that has required anti-affinity, which every placement consults.
+	repelling    []fwk.NodeInfo
+	volumeClaims map[string]int
+
+	pods     map[types.NamespacedName]*Pod
+	unplaced map[types.NamespacedName]*Pod
+	dra      *draState
+
+	occupies  func(*corev1.Pod) string
+	feed      feed
+	scheduler *scheduler
+	undo      []func()
+	serial    int
+}
+
+// New builds an empty snapshot. The scheduler's plugins run until ctx ends.
+func New(ctx context.Context, sources Sources) (*Snapshot, error) {
+	s := &Snapshot{
+		byName: map[string]*Node{}, volumeClaims: map[string]int{},
+		pods: map[types.NamespacedName]*Pod{}, unplaced: map[types.NamespacedName]*Pod{},
+		dra: newDRAState(), occupies: sources.Occupies,
+	}
+	var err error
+	if s.scheduler, err = newScheduler(ctx, s, sources.Informers); err != nil {
+		return nil, fmt.Errorf("setting up the scheduler's plugins: %w", err)
+	}
+	if err := s.subscribe(sources); err != nil {
+		return nil, fmt.Errorf("subscribing to informers: %w", err)
+	}
+	return s, nil
+}
+
+// WaitForFeed blocks until the informers' first lists are queued, and reports whether they are.
+func (s *Snapshot) WaitForFeed(ctx context.Context) bool {
+	return cache.WaitForCacheSync(ctx.Done(), s.feed.synced...)
+}
+
+// Sync undoes every what-if change and applies what the informers have seen since the last call.
+func (s *Snapshot) Sync() {
+	s.Rollback(0)
+	s.feed.apply()
+}
+
+// Nodes lists real nodes by name, then simulated ones. The list is valid until the next change of nodes.
+func (s *Snapshot) Nodes() []*Node { return s.nodes }
+
+// Node returns the named node, or nil.
+func (s *Snapshot) Node(name string) *Node {
+	if node := s.byName[name]; node != nil && node.Object() != nil {
+		return node
+	}
+	return nil
+}
+
+// Unplaced yields, in no order, the pods that took room on no node at the last Sync.
+func (s *Snapshot) Unplaced() iter.Seq[*Pod] { return maps.Values(s.unplaced) }
+
+// Mark is a point in a snapshot's history since the last Sync.
+type Mark int
+
+// Mark returns the present point.
+func (s *Snapshot) Mark() Mark { return Mark(len(s.undo)) }
+
+// Rollback undoes every change made since the mark.
+func (s *Snapshot) Rollback(mark Mark) {
+	for i := len(s.undo) - 1; i >= int(mark); i-- {
+		s.undo[i]()
+		s.undo[i] = nil
+	}
+	s.undo = s.undo[:mark]
+}
+
+func (s *Snapshot) onRollback(undo func()) { s.undo = append(s.undo, undo) }

@@ -1,0 +1,90 @@
+package simulator
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+)
+
+// Template describes a node that does not exist yet. It is immutable.
+type Template struct {
+	// Node's name starts the name of each copy.
+	Node       *corev1.Node
+	Devices    devices.Inventory
+	CSIDrivers []storagev1.CSINodeDriver
+	Residents  []Resident
+	// OwnLabels are keys, besides the hostname, whose value is the node's name.
+	OwnLabels []string
+	// UniqueValues are device attribute values that are different on each copy.
+	UniqueValues sets.Set[string]
+}
+
+// Resident is a pod that every new node runs: a DaemonSet's, or a static one.
+type Resident struct {
+	Pod *corev1.Pod
+	// Claims holds a spec for entries of the pod's spec.resourceClaims, by name. Other entries are left out.
+	Claims map[string]resourcev1.ResourceClaimSpec
+}
+
+// AddNode adds a copy of the template, with an identity of its own, until the next rollback.
+func (s *Snapshot) AddNode(ctx context.Context, template *Template) *Node {
+	s.serial++
+	name := fmt.Sprintf("%s-%d", template.Node.Name, s.serial)
+	object := *template.Node
+	object.Name, object.UID = name, types.UID(name)
+	object.Labels = merged(object.Labels, template.IdentityLabels(name))
+
+	node := s.entry(name)
+	node.info.SetNode(&object)
+	node.inventory = new(template.Devices.Fresh(name, template.UniqueValues))
+	node.slices = node.inventory.Slices(name)
+	node.csi = &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: storagev1.CSINodeSpec{Drivers: template.CSIDrivers}}
+	s.nodes, s.infos = append(s.nodes, node), append(s.infos, node.info)
+	s.onRollback(func() {
+		s.nodes, s.infos = s.nodes[:len(s.nodes)-1], s.infos[:len(s.infos)-1]
+		delete(s.byName, name)
+	})
+	for _, resident := range template.Residents {
+		s.AddResident(ctx, node, resident)
+	}
+	return node
+}
+
+// IdentityLabels returns the labels that a node of this name has from its name.
+func (t *Template) IdentityLabels(name string) map[string]string {
+	labels := map[string]string{corev1.LabelHostname: name}
+	for _, key := range t.OwnLabels {
+		labels[key] = name
+	}
+	return labels
+}
+
+// AddResident puts a copy of the pod on the node until the next rollback. Room is not checked, as a DaemonSet
+// does not check it. Its claims are allocated from the node's devices where they can be.
+func (s *Snapshot) AddResident(ctx context.Context, node *Node, resident Resident) {
+	object := *resident.Pod
+	object.Name += "/" + node.name
+	object.UID = types.UID(object.Namespace + "/" + object.Name)
+	object.Spec.NodeName, object.Spec.ResourceClaims = node.name, nil
+	for _, name := range slices.Sorted(maps.Keys(resident.Claims)) {
+		claim := &resourcev1.ResourceClaim{Spec: resident.Claims[name]}
+		claim.Namespace, claim.Name, claim.UID = object.Namespace, object.Name+"/"+name, object.UID+types.UID("/"+name)
+		s.setClaim(keyOf(claim), claim)
+		object.Spec.ResourceClaims = append(object.Spec.ResourceClaims, corev1.PodResourceClaim{Name: name, ResourceClaimName: &claim.Name})
+	}
+	pod := NewPod(&object)
+	if s.usesDevices(pod) {
+		s.allocate(quiet(ctx), pod, node)
+	}
+	s.occupy(node, pod)
+}
