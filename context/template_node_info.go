@@ -1,0 +1,47 @@
+package context
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// TemplateNodeInfo is what a group's next node will look like. It is immutable, and so is all that it points to.
+type TemplateNodeInfo struct {
+	simulator.Template
+	// Version changes when the Template does.
+	Version string
+	// Expected is the part of the template that a new node must show before it counts as started.
+	Expected Expectation
+	// GPUs is the number of physical GPUs.
+	GPUs int
+
+	// Declared is the template without anything learnt. It is nil if nothing was learnt, or nothing declared.
+	Declared *simulator.Template
+	Origin   Origin
+	// YoungestTeacher is the start of the youngest node that has taught this template.
+	YoungestTeacher time.Time
+	// VacantSince is when the last node that could teach went away. It is zero while there is one.
+	VacantSince time.Time
+}
+
+// Origin says which layers a template was made from.
+type Origin struct {
+	Provider, Learnt, Override bool
+}
+
+// Expectation is what makes a node whole, besides being Ready and uncordoned.
+type Expectation struct {
+	// Version changes when any other field does.
+	Version    string
+	Devices    devices.Inventory
+	Resources  corev1.ResourceList
+	LabelKeys  []string
+	CSIDrivers []storagev1.CSINodeDriver
+	// HarmlessTaints are keys that hold no node back although the template lacks them.
+	HarmlessTaints []string
+}

@@ -1,0 +1,134 @@
+// Package observed holds one loop's view of nodes and groups, which every step of the loop shares.
+package observed
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// Cluster is what one loop saw.
+type Cluster struct {
+	Now time.Time
+	// Groups are in the provider's order, and Nodes in order of name.
+	Groups []*Group
+	Nodes  []*Node
+	// GPULabel is the provider's label for a node's GPU type, or empty.
+	GPULabel string
+}
+
+// Node returns the named node, or nil.
+func (c *Cluster) Node(name string) *Node {
+	if i, ok := slices.BinarySearchFunc(c.Nodes, name, func(n *Node, name string) int { return cmp.Compare(n.Name, name) }); ok {
+		return c.Nodes[i]
+	}
+	return nil
+}
+
+// HasSchedulableNode reports whether any node is ready and not cordoned.
+func (c *Cluster) HasSchedulableNode() bool {
+	return slices.ContainsFunc(c.Nodes, func(n *Node) bool { return n.State == Ready && !n.Spec.Unschedulable })
+}
+
+// Group is a node group with what was read about it once for this loop.
+type Group struct {
+	cloudprovider.NodeGroup
+	Options  config.Group
+	Target   int
+	Nodes    []*Node
+	Machines []cloudprovider.Instance
+	// Err says why the target or the instances could not be read. Such a group is left alone.
+	Err error
+}
+
+// Node is a registered node, as the API server has it.
+type Node struct {
+	*corev1.Node
+	// Sim is the node in the simulation, where it may be shown with more than it has.
+	Sim *simulator.Node
+	// Group is nil for a node that is not autoscaled.
+	Group *Group
+	// Leaving means that the machine is gone or on its way out, and no longer part of the target.
+	Leaving bool
+	// Removing means that this process has tainted the node and is working on its removal.
+	Removing bool
+	Readiness
+}
+
+// State is a node's class (H3).
+type State int
+
+// The classes of node.
+const (
+	Ready State = iota
+	NotStarted
+	Unready
+	Suspended
+	BeingDeleted
+)
+
+// Readiness is the verdict of the readiness processors.
+type Readiness struct {
+	State State
+	// Settled nodes have been whole or are past the start-up time. Only they teach what a node lacks.
+	Settled bool
+	// Delivered nodes no longer count against their order's deadline.
+	Delivered bool
+	// Recovering nodes were whole and are waiting for a driver to come back.
+	Recovering bool
+	// Degraded nodes have fewer devices than expected, and are used as they are.
+	Degraded bool
+	// Lacks lists what keeps the node from being whole.
+	Lacks []Lack
+}
+
+// Steady reports whether the simulation shows the node as it is, so that it may be removed or take evicted pods.
+func (r Readiness) Steady() bool {
+	return r.State != NotStarted && r.State != BeingDeleted && !r.Recovering
+}
+
+// Lack is one thing that a node is waiting for.
+type Lack struct {
+	Kind LackKind
+	// Detail names the thing, as in "8 devices of gpu.nvidia.com".
+	Detail string
+}
+
+// IsHardware reports whether devices or an extended resource are lacking.
+func (l Lack) IsHardware() bool { return l.Kind == LackDevices || l.Kind == LackResource }
+
+// LackKind is a small set, fit for a metric label.
+type LackKind string
+
+// What a node can be waiting for.
+const (
+	LackReady     LackKind = "ready"
+	LackDevices   LackKind = "devices"
+	LackResource  LackKind = "resource"
+	LackCSIDriver LackKind = "csi_driver"
+	LackLabel     LackKind = "label"
+	LackTaint     LackKind = "taint"
+	LackCordon    LackKind = "cordon"
+)
+
+// Since returns the moment from which a node's age counts: when it last became Ready, or else its creation.
+func Since(node *corev1.Node) time.Time {
+	for _, c := range node.Status.Conditions {
+		if c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue && !c.LastTransitionTime.IsZero() {
+			return c.LastTransitionTime.Time
+		}
+	}
+	return node.CreationTimestamp.Time
+}
+
+// SameInstanceType reports whether nothing says that the node is of another type than this one.
+func SameInstanceType(node *corev1.Node, instanceType string) bool {
+	own := node.Labels[corev1.LabelInstanceTypeStable]
+	return own == instanceType || own == "" || instanceType == ""
+}

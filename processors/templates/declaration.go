@@ -1,0 +1,121 @@
+package templates
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/gpu"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+)
+
+func labelFact(key string) fact                  { return fact("label/" + key) }
+func taintFact(key string) fact                  { return fact("taint/" + key) }
+func resourceFact(name corev1.ResourceName) fact { return fact("resource/" + name) }
+func driverFact(name string) fact                { return fact("driver/" + name) }
+
+// gpuFact stands for the GPUs in whatever form, since the learnt form need not be the declared one.
+const gpuFact fact = "gpus"
+
+func hardwareFact(isGPU bool, other fact) fact {
+	if isGPU {
+		return gpuFact
+	}
+	return other
+}
+
+func declarationOf(provided *cloudprovider.Template) *declaration {
+	node := provided.Node
+	d := &declaration{
+		Labels: maps.Clone(node.Labels), Taints: node.Spec.Taints, Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable,
+		PassingTaints: provided.PassingTaints, HarmlessTaints: provided.HarmlessTaints,
+	}
+	delete(d.Labels, corev1.LabelHostname)
+	if len(d.Allocatable) == 0 {
+		d.Allocatable = d.Capacity
+	}
+	for _, driver := range devices.FromSlices(provided.Slices) {
+		d.Drivers = append(d.Drivers, storeDriver(driver))
+	}
+	return d
+}
+
+func (l *lesson) declared() *declaration {
+	if l.Declared == nil {
+		return &declaration{}
+	}
+	return l.Declared
+}
+
+// facts flattens a declaration, so that two can be compared part by part.
+func (d *declaration) facts(gpus gpu.Drivers) map[fact]string {
+	facts := map[fact]string{}
+	for key, value := range d.Labels {
+		facts[labelFact(key)] = "=" + value
+	}
+	for _, taint := range slices.SortedFunc(slices.Values(d.Taints), compareTaints) {
+		facts[taintFact(taint.Key)] += taint.ToString() + " "
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.Allocatable)) {
+		capacity, allocatable := d.Capacity[name], d.Allocatable[name]
+		facts[hardwareFact(gpu.IsResource(name), resourceFact(name))] += strings.Join([]string{string(name), capacity.String(), allocatable.String(), ""}, " ")
+	}
+	for _, driver := range inventoryOf(d.Drivers) {
+		facts[hardwareFact(gpus.Has(driver.Name), driverFact(driver.Name))] += driver.Name + " " + driver.Content + " "
+	}
+	return facts
+}
+
+// redeclare takes the provider's declaration. Where it differs from the last, it overrules what was learnt.
+func (l *lesson) redeclare(next *declaration, gpus gpu.Drivers, now time.Time) {
+	last := l.Declared
+	l.Declared = next
+	if last == nil {
+		return
+	}
+	changed := map[fact]int64{}
+	before, after := last.facts(gpus), next.facts(gpus)
+	for _, f := range slices.Concat(slices.Collect(maps.Keys(before)), slices.Collect(maps.Keys(after))) {
+		if before[f] != after[f] {
+			changed[f] = now.Unix()
+		}
+	}
+	if len(changed) == 0 {
+		return
+	}
+	l.ChangedAt = overlay(l.ChangedAt, changed)
+	isChanged := func(f fact) bool { return changed[f] != 0 }
+	maps.DeleteFunc(l.Labels, func(key string, _ *string) bool { return isChanged(labelFact(key)) })
+	for _, list := range []corev1.ResourceList{l.Capacity, l.Allocatable, l.Hardware.Resources} {
+		for name := range list {
+			if isChanged(hardwareFact(gpu.IsResource(name), resourceFact(name))) {
+				delete(list, name)
+			}
+		}
+	}
+	l.Taints.Common = slices.DeleteFunc(l.Taints.Common, func(t corev1.Taint) bool { return isChanged(taintFact(t.Key)) })
+	l.Hardware.Refuted = slices.DeleteFunc(l.Hardware.Refuted, isChanged)
+	l.Hardware.Drivers = slices.DeleteFunc(l.Hardware.Drivers, func(d storedDriver) bool {
+		return isChanged(hardwareFact(gpus.Has(d.Name), driverFact(d.Name)))
+	})
+}
+
+// teaches is false for a node from before the declaration changed this fact.
+func (l *lesson) teaches(node *observed.Node, f fact) bool {
+	changed, ok := l.ChangedAt[f]
+	return !ok || node.CreationTimestamp.Unix() >= changed
+}
+
+// overlay returns a new map with the entries of all, later ones winning.
+func overlay[M ~map[K]V, K comparable, V any](layers ...M) M {
+	result := M{}
+	for _, layer := range layers {
+		maps.Copy(result, layer)
+	}
+	return result
+}

@@ -1,0 +1,154 @@
+// Package templates works out what each group's next node will look like, from three layers: what the provider
+// declares, what real nodes have taught, and the operator's override. It keeps what was taught in a ConfigMap.
+package templates
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/gpu"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// unlistedRetention keeps a lesson through a spell in which its group is not autoscaled.
+const unlistedRetention = 30 * 24 * time.Hour
+
+// Learner computes templates. The goroutine that owns the snapshot owns it too.
+type Learner struct {
+	options   config.Options
+	gpus      gpu.Drivers
+	snapshot  *simulator.Snapshot
+	listers   cacontext.Listers
+	store     *Store
+	overrides *Overrides
+
+	// lessons is nil until Prepare has restored it.
+	lessons  map[string]*lesson
+	borrowed map[string]cloudprovider.Borrowed
+}
+
+// NewLearner returns a learner that knows nothing until Prepare.
+func NewLearner(options config.Options, snapshot *simulator.Snapshot, listers cacontext.Listers, store *Store, overrides *Overrides) *Learner {
+	return &Learner{
+		options: options, gpus: options.GPUDrivers, snapshot: snapshot, listers: listers, store: store, overrides: overrides,
+		borrowed: map[string]cloudprovider.Borrowed{},
+	}
+}
+
+// Prepare precedes each loop's recomputation. It restores stored lessons the first time, and reads the overrides.
+// It fails only while the store cannot be reached: planning without it would repeat old mistakes.
+func (l *Learner) Prepare(ctx context.Context, groups []*observed.Group) error {
+	if l.lessons == nil {
+		stored, err := l.store.load(ctx)
+		if err != nil {
+			return err
+		}
+		l.lessons = map[string]*lesson{}
+		maps.Copy(l.lessons, stored.Groups)
+		l.overrides.restore(stored.Overrides)
+	}
+	l.overrides.refresh(ctx, groups)
+	return nil
+}
+
+// Template learns from the group's nodes, and returns the three layers merged.
+func (l *Learner) Template(ctx context.Context, group *observed.Group, now time.Time) (*cacontext.TemplateNodeInfo, error) {
+	known := l.lessons[group.ID()]
+	if known == nil {
+		known = &lesson{}
+		l.lessons[group.ID()] = known
+	}
+	// Without a fresh declaration the last one stands.
+	provided, err := group.TemplateNodeInfo(ctx)
+	if errors.Is(err, cloudprovider.ErrNoTemplate) {
+		err = nil
+	} else if err == nil {
+		known.redeclare(declarationOf(provided), l.gpus, now)
+		l.borrowed[group.ID()] = provided.Borrowed
+	}
+
+	teachers := l.teachers(group, known)
+	l.learn(known, teachers, now)
+	return l.merge(group, known, teachers), err
+}
+
+// teachers returns the group's nodes of its current instance type, in order of name.
+func (l *Learner) teachers(group *observed.Group, known *lesson) []*observed.Node {
+	nodes := slices.DeleteFunc(slices.Clone(group.Nodes), func(n *observed.Node) bool { return n.Leaving })
+	slices.SortFunc(nodes, func(a, b *observed.Node) int { return cmp.Compare(a.Name, b.Name) })
+	current := known.declared().Labels[corev1.LabelInstanceTypeStable]
+	if current == "" && len(nodes) > 0 {
+		current = newest(nodes).Labels[corev1.LabelInstanceTypeStable]
+	}
+	if current != "" && current != known.InstanceType {
+		if known.InstanceType != "" {
+			*known = lesson{Declared: known.Declared}
+		}
+		known.InstanceType = current
+	}
+	return slices.DeleteFunc(nodes, func(n *observed.Node) bool { return !observed.SameInstanceType(n.Node, known.InstanceType) })
+}
+
+func newest(nodes []*observed.Node) *observed.Node {
+	return slices.MaxFunc(nodes, func(a, b *observed.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+}
+
+func (l *Learner) learn(known *lesson, teachers []*observed.Node, now time.Time) {
+	if len(teachers) == 0 {
+		if known.YoungestTeacher == 0 {
+			return
+		}
+		known.VacantSince = cmp.Or(known.VacantSince, now.Unix())
+		if now.Sub(time.Unix(known.VacantSince, 0)) > l.options.Templates.Expiry {
+			*known = lesson{InstanceType: known.InstanceType, Declared: known.Declared}
+		}
+		return
+	}
+	known.VacantSince = 0
+	settled := slices.DeleteFunc(slices.Clone(teachers), func(n *observed.Node) bool { return !n.Settled })
+	if len(settled) > 0 {
+		known.learnLabels(settled)
+		known.learnKubelet(settled)
+		known.learnCSIDrivers(settled)
+		known.learnTaints(settled, l.options.Taints, now)
+		known.learnStaticPods(settled)
+	}
+	l.learnHardware(known, teachers, now)
+	if len(settled) > 0 || !known.Hardware.offer().isEmpty() {
+		for _, node := range teachers {
+			known.YoungestTeacher = max(known.YoungestTeacher, observed.Since(node.Node).Unix())
+		}
+	}
+}
+
+// Save stores the lessons if they changed. A failure is reported, and tried again by the next call.
+func (l *Learner) Save(ctx context.Context, groups []*observed.Group, now time.Time) {
+	listed := map[string]bool{}
+	for _, group := range groups {
+		listed[group.ID()] = true
+	}
+	stored := document{Version: formatVersion, Groups: map[string]*lesson{}, Overrides: l.overrides.texts()}
+	for id, known := range l.lessons {
+		if listed[id] {
+			known.UnlistedSince = 0
+		} else if known.UnlistedSince = cmp.Or(known.UnlistedSince, now.Unix()); now.Sub(time.Unix(known.UnlistedSince, 0)) > unlistedRetention {
+			delete(l.lessons, id)
+			delete(l.borrowed, id)
+			continue
+		}
+		if known.YoungestTeacher != 0 {
+			stored.Groups[id] = known
+		}
+	}
+	l.store.save(ctx, stored, now)
+}

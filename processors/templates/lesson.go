@@ -1,0 +1,126 @@
+package templates
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+)
+
+// The types in this file are version 1 of the stored format. A released field keeps its name and meaning for
+// good; any other change takes a new version. Times are Unix seconds.
+
+const formatVersion = 1
+
+type document struct {
+	Version int                `json:"version"`
+	Groups  map[string]*lesson `json:"groups,omitempty"`
+	// Overrides holds the last good text of each override entry, by key.
+	Overrides map[string]string `json:"overrides,omitempty"`
+}
+
+// lesson is what one group's nodes have taught, beside the declaration that held at the time.
+type lesson struct {
+	InstanceType string       `json:"instanceType,omitempty"`
+	Declared     *declaration `json:"declared,omitempty"`
+	// ChangedAt says when a fact of the declaration last changed. Older nodes do not teach that fact.
+	ChangedAt map[fact]int64 `json:"changedAt,omitempty"`
+
+	// Labels has null for a label that settled nodes lack.
+	Labels map[string]*string `json:"labels,omitempty"`
+	// Capacity and Allocatable hold the kubelet's own resources.
+	Capacity    corev1.ResourceList       `json:"capacity,omitempty"`
+	Allocatable corev1.ResourceList       `json:"allocatable,omitempty"`
+	Features    []string                  `json:"features,omitempty"`
+	CSIDrivers  []storagev1.CSINodeDriver `json:"csiDrivers,omitempty"`
+	Taints      taintLesson               `json:"taints,omitzero"`
+	Hardware    hardwareLesson            `json:"hardware,omitzero"`
+	// StaticPods are resident pods that no DaemonSet describes.
+	StaticPods []storedPod `json:"staticPods,omitempty"`
+	// DaemonClaims holds the spec of each claim template that a DaemonSet uses, by namespace/name.
+	DaemonClaims map[string]resourcev1.ResourceClaimSpec `json:"daemonClaims,omitempty"`
+
+	// YoungestTeacher is 0 until a node has taught something.
+	YoungestTeacher int64 `json:"youngestTeacher,omitempty"`
+	VacantSince     int64 `json:"vacantSince,omitempty"`
+	// UnlistedSince is when the provider stopped listing the group.
+	UnlistedSince int64 `json:"unlistedSince,omitempty"`
+}
+
+// fact names one part of a declaration, as in "label/team" or "driver/gpu.nvidia.com".
+type fact string
+
+type declaration struct {
+	Labels         map[string]string   `json:"labels,omitempty"`
+	Taints         []corev1.Taint      `json:"taints,omitempty"`
+	Capacity       corev1.ResourceList `json:"capacity,omitempty"`
+	Allocatable    corev1.ResourceList `json:"allocatable,omitempty"`
+	Drivers        []storedDriver      `json:"drivers,omitempty"`
+	PassingTaints  []string            `json:"passingTaints,omitempty"`
+	HarmlessTaints []string            `json:"harmlessTaints,omitempty"`
+}
+
+type taintLesson struct {
+	// Common are the undeclared taints that every settled node has had.
+	Common []corev1.Taint `json:"common,omitempty"`
+	// Witnesses are the first two of those nodes.
+	Witnesses []types.UID `json:"witnesses,omitempty"`
+	Tenure    tenure      `json:"tenure,omitzero"`
+}
+
+type hardwareLesson struct {
+	Resources corev1.ResourceList `json:"resources,omitempty"`
+	Drivers   []storedDriver      `json:"drivers,omitempty"`
+	// Refuted are declared resources and drivers, GPUs aside, that settled nodes lack.
+	Refuted []fact `json:"refuted,omitempty"`
+	Tenure  tenure `json:"tenure,omitzero"`
+}
+
+// tenure tracks whether new nodes still agree with a lesson.
+type tenure struct {
+	// Since excludes nodes created before it: they have the shape that was replaced.
+	Since int64 `json:"since,omitempty"`
+	// ConfirmedAt is when the lesson was learnt, or last shown by a node newer than that.
+	ConfirmedAt int64 `json:"confirmedAt,omitempty"`
+	// Dissent is one newer node that settled otherwise. It may be gone before a second one does.
+	Dissent *dissent `json:"dissent,omitempty"`
+}
+
+type dissent struct {
+	Node    types.UID `json:"node"`
+	Created int64     `json:"created"`
+	Shape   string    `json:"shape"`
+}
+
+type storedDriver struct {
+	Name  string       `json:"name"`
+	Pools []storedPool `json:"pools"`
+	// Node is the one whose devices these are.
+	Node types.UID `json:"node,omitempty"`
+	// Guessed counts devices that were in use and hidden, and are filled in from their siblings.
+	Guessed int `json:"guessed,omitempty"`
+	// Unique attributes differ from node to node. Shared ones look as if they did, but were seen equal on two.
+	Unique []resourcev1.QualifiedName `json:"unique,omitempty"`
+	Shared []resourcev1.QualifiedName `json:"shared,omitempty"`
+
+	summary *devices.Driver
+}
+
+type storedPool struct {
+	Devices  []resourcev1.Device     `json:"devices"`
+	Counters []resourcev1.CounterSet `json:"counters,omitempty"`
+}
+
+type storedPod struct {
+	Namespace string            `json:"namespace"`
+	Name      string            `json:"name"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Spec      corev1.PodSpec    `json:"spec"`
+}
+
+func (p storedPod) object() *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name, Labels: p.Labels}, Spec: p.Spec}
+}

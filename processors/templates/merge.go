@@ -1,0 +1,174 @@
+package templates
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/gpu"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// defaultMaxPods is the kubelet's own default.
+var defaultMaxPods = resource.MustParse("110")
+
+// merge lays the three layers over each other. It returns nil while none of them gives the node's size.
+func (l *Learner) merge(group *observed.Group, known *lesson, teachers []*observed.Node) *cacontext.TemplateNodeInfo {
+	over := l.overrides.of(group)
+	template, expected := l.build(group, known, over, teachers)
+	if template == nil {
+		return nil
+	}
+	declared := known.declared()
+	declaredGPUs := l.gpus.Count(&corev1.Node{Status: corev1.NodeStatus{Capacity: declared.Capacity}}, inventoryOf(declared.Drivers), 0)
+	info := &cacontext.TemplateNodeInfo{
+		Template: *template, Version: digest.Of(template), Expected: expected,
+		GPUs:   l.gpus.Count(template.Node, template.Devices, declaredGPUs),
+		Origin: cacontext.Origin{Provider: known.Declared != nil, Learnt: known.YoungestTeacher != 0, Override: over != nil},
+	}
+	if info.Origin.Learnt {
+		info.Declared, _ = l.build(group, &lesson{Declared: known.Declared, DaemonClaims: known.DaemonClaims}, over, nil)
+		info.YoungestTeacher = time.Unix(known.YoungestTeacher, 0)
+	}
+	if known.VacantSince != 0 {
+		info.VacantSince = time.Unix(known.VacantSince, 0)
+	}
+	return info
+}
+
+func (l *Learner) build(group *observed.Group, known *lesson, over *override, teachers []*observed.Node) (*simulator.Template, cacontext.Expectation) {
+	over = cmp.Or(over, &override{})
+	declared, borrowed := known.declared(), l.borrowed[group.ID()]
+	capacity, allocatable := overlay(declared.Capacity, borrowed.Capacity), overlay(declared.Allocatable, borrowed.Allocatable)
+	hardware, expectedResources := l.mergeHardware(offer{allocatable, inventoryOf(declared.Drivers)}, known, over)
+	own := func(list corev1.ResourceList) corev1.ResourceList {
+		return filterResources(list, func(name corev1.ResourceName) bool { return !isExtended(name) })
+	}
+
+	node := &corev1.Node{}
+	node.Name = "template-node-for-" + group.Name()
+	node.Status.Capacity = overlay(own(capacity), known.Capacity, own(over.resources), hardware.resources)
+	node.Status.Allocatable = overlay(own(allocatable), known.Allocatable, own(over.resources), hardware.resources)
+	if node.Status.Allocatable.Cpu().IsZero() || node.Status.Allocatable.Memory().IsZero() {
+		return nil, cacontext.Expectation{}
+	}
+	if node.Status.Allocatable.Pods().IsZero() {
+		node.Status.Allocatable[corev1.ResourcePods], node.Status.Capacity[corev1.ResourcePods] = defaultMaxPods, defaultMaxPods
+	}
+	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	node.Spec.Taints = slices.DeleteFunc(overlayTaints(declared.Taints, known.Taints.learnt(), over.taints), func(t corev1.Taint) bool {
+		return taints.Classify(t.Key, l.options.Taints) != taints.Ordinary
+	})
+
+	template := &simulator.Template{Node: node, Devices: hardware.devices, UniqueValues: uniqueValues(known, over)}
+	expected := cacontext.Expectation{Devices: hardware.devices, Resources: expectedResources, CSIDrivers: known.CSIDrivers, HarmlessTaints: declared.HarmlessTaints}
+	node.Labels, template.OwnLabels, expected.LabelKeys = mergeLabels(overlay(declared.Labels, borrowed.Labels), known, over)
+	node.Status.DeclaredFeatures, template.CSIDrivers = known.Features, known.CSIDrivers
+	if len(known.Allocatable) == 0 {
+		node.Status.DeclaredFeatures, template.CSIDrivers = l.clusterDefaults()
+	}
+	for _, pod := range known.StaticPods {
+		template.Residents = append(template.Residents, resident(pod.object(), nil))
+	}
+	template.Residents = append(template.Residents, l.daemonResidents(node, known, teachers)...)
+	expected.Version = digest.Of(struct {
+		Expected cacontext.Expectation
+		Taints   []corev1.Taint
+	}{expected, node.Spec.Taints})
+	return template, expected
+}
+
+// mergeHardware returns all the hardware, and the resources that a new node is held back for.
+func (l *Learner) mergeHardware(declared offer, known *lesson, over *override) (offer, corev1.ResourceList) {
+	refuted := func(f fact) bool { return slices.Contains(known.Hardware.Refuted, f) }
+	declared.resources = filterResources(declared.resources, func(name corev1.ResourceName) bool {
+		amount := declared.resources[name]
+		return isExtended(name) && !amount.IsZero() && !refuted(resourceFact(name))
+	})
+	declared.devices = slices.DeleteFunc(declared.devices, func(d devices.Driver) bool { return refuted(driverFact(d.Name)) })
+	learnt, overridden := known.Hardware.offer(), offer{filterResources(over.resources, isExtended), over.drivers}
+
+	all := declared.yieldGPUs(learnt, l.gpus).yieldGPUs(overridden, l.gpus).under(learnt).under(overridden)
+	if !l.options.DynamicResourceAllocation {
+		all.devices = nil
+	}
+	return all, filterResources(all.resources, func(name corev1.ResourceName) bool {
+		_, isLearnt := learnt.resources[name]
+		_, isOverridden := overridden.resources[name]
+		return isLearnt || isOverridden || gpu.IsResource(name)
+	})
+}
+
+// legacyLabels are set by the kubelet beside their stable counterparts (T7).
+var legacyLabels = map[string]string{
+	corev1.LabelInstanceTypeStable: corev1.LabelInstanceType,
+	corev1.LabelTopologyRegion:     corev1.LabelFailureDomainBetaRegion,
+	corev1.LabelTopologyZone:       corev1.LabelFailureDomainBetaZone,
+}
+
+// mergeLabels also returns the keys whose value is the node's name, and the keys that a new node is held back for.
+func mergeLabels(declared map[string]string, known *lesson, over *override) (all map[string]string, own, expected []string) {
+	all = declared
+	if len(known.Labels) == 0 {
+		for stable, legacy := range legacyLabels {
+			if value, ok := declared[stable]; ok {
+				all[legacy] = cmp.Or(declared[legacy], value)
+			}
+		}
+	}
+	taught := overlay(known.Labels, over.labels)
+	for _, key := range slices.Sorted(maps.Keys(taught)) {
+		delete(all, key)
+		switch value := taught[key]; {
+		case value == nil:
+			continue
+		case *value == ownName:
+			own = append(own, key)
+		default:
+			all[key] = *value
+		}
+		expected = append(expected, key)
+	}
+	return all, own, expected
+}
+
+func uniqueValues(known *lesson, over *override) sets.Set[string] {
+	values := sets.New[string]()
+	for i := range known.Hardware.Drivers {
+		stored := &known.Hardware.Drivers[i]
+		values = values.Union(stored.identity().UniqueValues(stored.driver()))
+	}
+	for _, driver := range over.drivers {
+		values = values.Union(devices.IdentityOf(driver, "", nil, devices.Identity{}).UniqueValues(driver))
+	}
+	return values
+}
+
+// clusterDefaults guesses what no provider declares: the features of the cluster's newest kubelet, and every CSI
+// driver. Without them, a pod that needs one could never wake a group that has had no node.
+func (l *Learner) clusterDefaults() (features []string, csi []storagev1.CSINodeDriver) {
+	var newest time.Time
+	for _, node := range l.snapshot.Nodes() {
+		if object := node.Object(); len(object.Status.DeclaredFeatures) > 0 && !object.CreationTimestamp.Time.Before(newest) {
+			newest, features = object.CreationTimestamp.Time, object.Status.DeclaredFeatures
+		}
+	}
+	drivers, _ := l.listers.CSIDrivers.List(labels.Everything()) // a cache does not fail
+	for _, driver := range drivers {
+		csi = append(csi, storagev1.CSINodeDriver{Name: driver.Name})
+	}
+	slices.SortFunc(csi, func(a, b storagev1.CSINodeDriver) int { return cmp.Compare(a.Name, b.Name) })
+	return features, csi
+}

@@ -1,0 +1,133 @@
+package templates
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/gpu"
+)
+
+// offer is the hardware that a node, or one layer of a template, offers through device plugins and DRA drivers.
+type offer struct {
+	resources corev1.ResourceList
+	devices   devices.Inventory
+}
+
+func (h *hardwareLesson) offer() offer { return offer{h.Resources, inventoryOf(h.Drivers)} }
+
+func (o offer) isEmpty() bool { return len(o.resources)+len(o.devices) == 0 }
+
+func (o offer) hasDRAGPUs(gpus gpu.Drivers) bool {
+	return slices.ContainsFunc(o.devices, func(d devices.Driver) bool { return gpus.Has(d.Name) })
+}
+
+func (o offer) hasGPUs(gpus gpu.Drivers) bool {
+	for name, amount := range o.resources {
+		if gpu.IsResource(name) && !amount.IsZero() {
+			return true
+		}
+	}
+	return o.hasDRAGPUs(gpus)
+}
+
+// shape is equal for offers of the same kinds and amounts of hardware.
+func (o offer) shape() string {
+	parts := map[fact]string{}
+	for name, amount := range o.resources {
+		parts[resourceFact(name)] = amount.AsDec().String()
+	}
+	for _, driver := range o.devices {
+		parts[driverFact(driver.Name)] = driver.Shape
+	}
+	return digest.Of(parts)
+}
+
+// family groups resources that are forms of the same hardware: a vendor's whole GPUs, partitions and time slices.
+func family(name corev1.ResourceName) string {
+	if vendor, _, _ := strings.Cut(string(name), "/"); gpu.IsResource(name) {
+		return vendor
+	}
+	return string(name)
+}
+
+// families adds up each family's resources.
+func (o offer) families() map[string]int64 {
+	sums := map[string]int64{}
+	for name, amount := range o.resources {
+		sums[family(name)] += amount.Value()
+	}
+	return sums
+}
+
+// filterResources returns the entries that keep accepts, in a new list.
+func filterResources(list corev1.ResourceList, keep func(corev1.ResourceName) bool) corev1.ResourceList {
+	result := corev1.ResourceList{}
+	for name, amount := range list {
+		if keep(name) {
+			result[name] = amount
+		}
+	}
+	return result
+}
+
+// under returns o with a later layer over it, which replaces whole families and whole drivers.
+func (o offer) under(later offer) offer {
+	replaced := later.families()
+	result := offer{devices: o.devices, resources: filterResources(o.resources, func(name corev1.ResourceName) bool {
+		// An amount of 0 takes away that one resource.
+		_, named := later.resources[name]
+		return !named && replaced[family(name)] == 0
+	})}
+	for name, amount := range later.resources {
+		if !amount.IsZero() {
+			result.resources[name] = amount
+		}
+	}
+	for _, driver := range later.devices {
+		result.devices = result.devices.With(driver)
+	}
+	return result
+}
+
+// yieldGPUs drops declared GPUs that a later layer shows in another form.
+func (o offer) yieldGPUs(later offer, gpus gpu.Drivers) offer {
+	if later.hasDRAGPUs(gpus) {
+		o.resources = filterResources(o.resources, func(name corev1.ResourceName) bool { return !gpu.IsResource(name) })
+	}
+	if later.hasGPUs(gpus) {
+		o.devices = slices.DeleteFunc(slices.Clone(o.devices), func(d devices.Driver) bool { return gpus.Has(d.Name) })
+	}
+	return o
+}
+
+func storeDriver(driver devices.Driver) storedDriver {
+	stored := storedDriver{Name: driver.Name}
+	for _, pool := range driver.Anonymous().Pools {
+		stored.Pools = append(stored.Pools, storedPool{Devices: pool.Devices, Counters: pool.Counters})
+	}
+	return stored
+}
+
+// driver summarises the stored pools, once.
+func (s *storedDriver) driver() devices.Driver {
+	if s.summary == nil {
+		var pools []devices.Pool
+		for _, pool := range s.Pools {
+			pools = append(pools, devices.Pool{Devices: pool.Devices, Counters: pool.Counters})
+		}
+		s.summary = new(devices.NewDriver(s.Name, pools))
+	}
+	return *s.summary
+}
+
+func inventoryOf(stored []storedDriver) devices.Inventory {
+	var inventory devices.Inventory
+	for i := range stored {
+		inventory = inventory.With(stored[i].driver())
+	}
+	return inventory
+}

@@ -1,0 +1,110 @@
+package templates
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+)
+
+// Overrides holds the last good entry of each key of the operator's ConfigMap.
+type Overrides struct {
+	current  func() *corev1.ConfigMap
+	recorder record.EventRecorder
+
+	entries map[string]*override
+	byGroup map[string]*override
+	// reported holds each key's last complaint, so that it is made once.
+	reported map[string]string
+}
+
+// NewOverrides reads the ConfigMap from current, which returns nil while there is none.
+func NewOverrides(current func() *corev1.ConfigMap, recorder record.EventRecorder) *Overrides {
+	return &Overrides{current: current, recorder: recorder, entries: map[string]*override{}}
+}
+
+func (o *Overrides) restore(texts map[string]string) {
+	for key, text := range texts {
+		if entry, err := parseOverride(text); err == nil {
+			o.entries[key] = entry
+		}
+	}
+}
+
+func (o *Overrides) texts() map[string]string {
+	texts := map[string]string{}
+	for key, entry := range o.entries {
+		texts[key] = entry.text
+	}
+	return texts
+}
+
+func (o *Overrides) of(group *observed.Group) *override { return o.byGroup[group.ID()] }
+
+func (o *Overrides) refresh(ctx context.Context, groups []*observed.Group) {
+	object := cmp.Or(o.current(), &corev1.ConfigMap{})
+	texts := overlay(object.Data)
+	for key, data := range object.BinaryData {
+		texts[key] = string(data) // kubectl puts a file here that is not UTF-8, such as PowerShell's UTF-16
+	}
+	maps.DeleteFunc(o.entries, func(key string, _ *override) bool { _, ok := texts[key]; return !ok })
+
+	o.byGroup = map[string]*override{}
+	complaints := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(texts)) {
+		if complaints[key] = o.apply(key, texts[key], groups); complaints[key] != "" && complaints[key] != o.reported[key] {
+			klog.FromContext(ctx).Info(complaints[key], "configMap", klog.KObj(object))
+			o.recorder.Event(object, corev1.EventTypeWarning, "TemplateOverrideInvalid", complaints[key])
+		}
+	}
+	o.reported = complaints
+}
+
+// apply gives a key's last good entry to its group, and returns what is wrong with the key, if anything.
+func (o *Overrides) apply(key, text string, groups []*observed.Group) (complaint string) {
+	var err error
+	entry := o.entries[key]
+	if entry == nil || entry.text != text {
+		var parsed *override
+		if parsed, err = parseOverride(text); err == nil {
+			entry, o.entries[key] = parsed, parsed
+		}
+	}
+	name := strings.TrimSuffix(strings.TrimSuffix(key, ".yaml"), ".yml")
+	if entry == nil {
+		return fmt.Sprintf("The override for group %s is ignored: %v", name, err)
+	}
+	group := findGroup(groups, cmp.Or(entry.group, name))
+	switch {
+	case group == nil:
+		return fmt.Sprintf("The override in key %s is ignored: no node group has the name or id %s", key, cmp.Or(entry.group, name))
+	case o.byGroup[group.ID()] != nil:
+		return fmt.Sprintf("The override in key %s is ignored: an earlier key overrides group %s", key, group.Name())
+	}
+	o.byGroup[group.ID()] = entry
+	if err != nil {
+		return fmt.Sprintf("Group %s keeps its last good override: %v", group.Name(), err)
+	}
+	return ""
+}
+
+// findGroup prefers an exact name or id to one in other letter case.
+func findGroup(groups []*observed.Group, name string) *observed.Group {
+	var similar *observed.Group
+	for _, group := range groups {
+		if group.ID() == name || group.Name() == name {
+			return group
+		} else if strings.EqualFold(group.ID(), name) || strings.EqualFold(group.Name(), name) {
+			similar = cmp.Or(similar, group)
+		}
+	}
+	return similar
+}

@@ -1,0 +1,163 @@
+package templates
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// daemonSetOf returns the UID of the pod's DaemonSet, or nothing.
+func daemonSetOf(pod *simulator.Pod) types.UID {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String() {
+		return owner.UID
+	}
+	return ""
+}
+
+// learnStaticPods keeps the resident pods that run on most nodes and that no DaemonSet describes.
+func (l *lesson) learnStaticPods(settled []*observed.Node) {
+	seen, first := map[string]int{}, map[string]storedPod{}
+	for _, node := range settled {
+		for _, pod := range node.Sim.Pods() {
+			if !podkind.Resident(pod.Pod) || daemonSetOf(pod) != "" || pod.DeletionTimestamp != nil {
+				continue
+			}
+			name := podkind.ResidentName(pod.Pod)
+			key := pod.Namespace + "/" + name
+			if seen[key]++; seen[key] == 1 {
+				first[key] = storedPod{Namespace: pod.Namespace, Name: name, Labels: pod.Labels, Spec: residentSpec(&pod.Spec)}
+			}
+		}
+	}
+	l.StaticPods = nil
+	for _, key := range slices.Sorted(maps.Keys(seen)) {
+		if 2*seen[key] > len(settled) {
+			l.StaticPods = append(l.StaticPods, first[key])
+		}
+	}
+}
+
+// residentSpec keeps what a pod takes from its node, and drops what chose the node.
+func residentSpec(full *corev1.PodSpec) corev1.PodSpec {
+	spec := podkind.SchedulingSpec(full)
+	spec.NodeSelector, spec.Tolerations, spec.TopologySpreadConstraints, spec.Affinity = nil, nil, nil, nil
+	if full.Affinity != nil && full.Affinity.PodAntiAffinity != nil {
+		spec.Affinity = &corev1.Affinity{PodAntiAffinity: full.Affinity.PodAntiAffinity}
+	}
+	return spec
+}
+
+// daemonResidents returns a pod for each DaemonSet that would run on the node.
+func (l *Learner) daemonResidents(node *corev1.Node, known *lesson, teachers []*observed.Node) []simulator.Resident {
+	daemonSets, _ := l.listers.DaemonSets.List(labels.Everything()) // a cache does not fail
+	daemonSets = slices.DeleteFunc(daemonSets, func(ds *appsv1.DaemonSet) bool { return !wouldRun(ds, node) })
+	slices.SortFunc(daemonSets, func(a, b *appsv1.DaemonSet) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	var residents []simulator.Resident
+	for _, ds := range daemonSets {
+		pod := storedPod{Namespace: ds.Namespace, Name: ds.Name, Labels: ds.Spec.Template.Labels, Spec: daemonSpec(ds, teachers)}.object()
+		residents = append(residents, resident(pod, l.daemonClaims(ds, known)))
+	}
+	return residents
+}
+
+func resident(pod *corev1.Pod, claims map[string]resourcev1.ResourceClaimSpec) simulator.Resident {
+	pod.Annotations = map[string]string{podkind.DaemonAnnotation: "true"}
+	return simulator.Resident{Pod: pod, Claims: claims}
+}
+
+func wouldRun(ds *appsv1.DaemonSet, node *corev1.Node) bool {
+	_, perJob := ds.Labels[computeDomainLabel]
+	if perJob || ds.DeletionTimestamp != nil || ds.Spec.Template.Spec.NodeName != "" {
+		return false
+	}
+	pod := &corev1.Pod{Spec: ds.Spec.Template.Spec}
+	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); !matches {
+		return false
+	}
+	_, repelled := schedulinghelpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, pod.Spec.Tolerations,
+		func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }, true)
+	return !repelled
+}
+
+// daemonSpec prefers a live pod of the current revision, which shows what admission adds to the pod template.
+func daemonSpec(ds *appsv1.DaemonSet, teachers []*observed.Node) corev1.PodSpec {
+	if generation, _ := daemonutil.GetTemplateGeneration(ds); generation != nil {
+		for _, node := range teachers {
+			for _, pod := range node.Sim.Pods() {
+				if daemonSetOf(pod) == ds.UID && daemonutil.IsPodUpdated(pod.Pod, "", generation) {
+					return residentSpec(&pod.Spec)
+				}
+			}
+		}
+	}
+	// The API server applies these defaults to pods, but not to pod templates.
+	spec := residentSpec(&ds.Spec.Template.Spec)
+	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range containers {
+			containers[i].Resources.Requests = overlay(containers[i].Resources.Limits, containers[i].Resources.Requests)
+		}
+	}
+	if spec.HostNetwork {
+		for i, container := range ds.Spec.Template.Spec.Containers {
+			spec.Containers[i].Ports = slices.Clone(container.Ports)
+			for p := range container.Ports {
+				spec.Containers[i].Ports[p].HostPort = container.Ports[p].ContainerPort
+			}
+		}
+	}
+	return spec
+}
+
+// daemonClaims returns the specs of a DaemonSet's claims. Claim templates may not be readable, so the specs are
+// copied from a live pod, and remembered for when there is none.
+func (l *Learner) daemonClaims(ds *appsv1.DaemonSet, known *lesson) map[string]resourcev1.ResourceClaimSpec {
+	claims := map[string]resourcev1.ResourceClaimSpec{}
+	for _, entry := range ds.Spec.Template.Spec.ResourceClaims {
+		if entry.ResourceClaimTemplateName == nil {
+			continue
+		}
+		key := ds.Namespace + "/" + *entry.ResourceClaimTemplateName
+		if live := l.liveClaim(ds, *entry.ResourceClaimTemplateName); live != nil {
+			// A driver's opaque configuration does not affect allocation, and may hold secrets.
+			spec := resourcev1.ResourceClaimSpec{Devices: live.Spec.Devices}
+			spec.Devices.Config = nil
+			known.DaemonClaims = overlay(known.DaemonClaims, map[string]resourcev1.ResourceClaimSpec{key: spec})
+		}
+		if spec, ok := known.DaemonClaims[key]; ok {
+			claims[entry.Name] = spec
+		}
+	}
+	return claims
+}
+
+func (l *Learner) liveClaim(ds *appsv1.DaemonSet, template string) *resourcev1.ResourceClaim {
+	for _, node := range l.snapshot.Nodes() {
+		for _, pod := range node.Pods() {
+			for i, entry := range pod.Spec.ResourceClaims {
+				if entry.ResourceClaimTemplateName != nil && *entry.ResourceClaimTemplateName == template && daemonSetOf(pod) == ds.UID {
+					if claim := l.snapshot.Claim(pod, &pod.Spec.ResourceClaims[i]); claim != nil {
+						return claim
+					}
+				}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+package templates
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
+)
+
+// learnTaints keeps the undeclared taints that all settled nodes have had. One node cannot tell a taint of its
+// group from one of its own, so it takes two for them to count.
+func (l *lesson) learnTaints(settled []*observed.Node, operator config.Taints, now time.Time) {
+	t := &l.Taints
+	own := func(node *observed.Node) []corev1.Taint { return l.undeclaredTaints(node, operator) }
+	for _, node := range settled {
+		if !t.Tenure.admits(node) {
+			continue
+		}
+		has := own(node)
+		if len(t.Witnesses) == 0 {
+			t.Common = has
+			t.Tenure.confirm(now)
+		}
+		t.Common = slices.DeleteFunc(t.Common, func(taint corev1.Taint) bool { return !taints.Contains(has, taint) })
+		if len(t.Witnesses) < 2 && !slices.Contains(t.Witnesses, node.UID) {
+			t.Witnesses = append(t.Witnesses, node.UID)
+		}
+	}
+	shape := func(list []corev1.Taint) string { return digest.Of(append([]corev1.Taint{}, list...)) }
+	if successor := t.Tenure.review(shape(t.Common), settled, func(n *observed.Node) string { return shape(own(n)) }, now); successor != nil {
+		t.Common = own(successor)
+	}
+}
+
+func (t *taintLesson) learnt() []corev1.Taint {
+	if len(t.Witnesses) < 2 {
+		return nil
+	}
+	return t.Common
+}
+
+func (l *lesson) undeclaredTaints(node *observed.Node, operator config.Taints) []corev1.Taint {
+	declared := l.declared()
+	var result []corev1.Taint
+	for _, taint := range node.Spec.Taints {
+		if taint.Effect == corev1.TaintEffectPreferNoSchedule || taints.Classify(taint.Key, operator) != taints.Ordinary ||
+			slices.Contains(declared.PassingTaints, taint.Key) || slices.Contains(declared.HarmlessTaints, taint.Key) ||
+			taints.Contains(declared.Taints, taint) || !l.teaches(node, taintFact(taint.Key)) {
+			continue
+		}
+		result = append(result, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
+	}
+	slices.SortFunc(result, compareTaints)
+	return result
+}
+
+func compareTaints(a, b corev1.Taint) int {
+	return cmp.Or(cmp.Compare(a.Key, b.Key), cmp.Compare(a.Effect, b.Effect))
+}
+
+// overlayTaints merges lists of taints. For one key and effect, the later list wins.
+func overlayTaints(layers ...[]corev1.Taint) []corev1.Taint {
+	all := slices.Concat(layers...)
+	slices.Reverse(all)
+	slices.SortStableFunc(all, compareTaints)
+	return slices.CompactFunc(all, func(a, b corev1.Taint) bool { return compareTaints(a, b) == 0 })
+}
