@@ -1,0 +1,140 @@
+// Package core is the autoscaler's loop: observe, repair, plan scale-up, plan scale-down, act, report.
+// It imports every layer below it, and no concrete provider.
+package core
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/actuator"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/drain"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
+	"k8s.io/autoscaler/cluster-autoscaler/processors"
+	"k8s.io/autoscaler/cluster-autoscaler/processors/templates"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// Dependencies are the outside systems that an autoscaler works with.
+type Dependencies struct {
+	Provider cloudprovider.CloudProvider
+	// Kube changes nodes and evicts pods. Housekeeping checks permissions and keeps the ConfigMaps; give it a
+	// rate limit of its own, so that a large drain does not hold the loop up.
+	Kube, Housekeeping kubernetes.Interface
+	// Informers is started by New. Watcher is the client behind it, which has no request time-out.
+	Informers informers.SharedInformerFactory
+	Watcher   kubernetes.Interface
+	Recorder  record.EventRecorder
+	Metrics   prometheus.Registerer
+}
+
+// Autoscaler runs loops. One goroutine drives it.
+type Autoscaler struct {
+	*cacontext.AutoscalingContext
+	startedAt time.Time
+	metrics   *metrics.Metrics
+	watches   *watches
+	snapshot  *simulator.Snapshot
+
+	learner   *templates.Learner
+	readiness *processors.ReadinessProcessor
+	pods      processors.PodListProcessor
+	tracker   *clusterstate.Tracker
+	scaleUp   *scaleup.Planner
+	scaleDown *scaledown.Planner
+	actuator  *actuator.Actuator
+	reporter  *report.Reporter
+}
+
+// Validate checks the options that only the core understands.
+func Validate(options config.Options) error {
+	return scaleup.ValidateExpanders(options.ScaleUp.Expanders)
+}
+
+// New starts watching the cluster, until ctx ends, and returns once it has seen all of it.
+func New(ctx context.Context, options config.Options, deps Dependencies) (*Autoscaler, error) {
+	grants, err := access.Survey(ctx, deps.Housekeeping, options)
+	if err != nil {
+		return nil, err
+	}
+	options.DynamicResourceAllocation = grants.DRA
+	a := &Autoscaler{
+		startedAt: time.Now(), metrics: metrics.New(deps.Metrics),
+		pods: processors.PodListProcessor{Options: options.Pods}, tracker: clusterstate.NewTracker(options.Health),
+	}
+	a.snapshot, err = simulator.New(ctx, simulator.Sources{
+		Informers: deps.Informers, DRA: grants.DRA, DeviceTaintRules: grants.DeviceTaintRules, Occupies: a.pods.Occupies,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if a.scaleUp, err = scaleup.NewPlanner(options, a.snapshot); err != nil {
+		return nil, err
+	}
+	listers := cacontext.NewListers(deps.Informers)
+	if a.watches, err = newWatches(deps, options, grants, a.pods); err != nil {
+		return nil, err
+	}
+
+	recorder := events.Recorder{EventRecorder: deps.Recorder}
+	status, lastLeaderAt := openStatus(ctx, deps, options, grants)
+	if status != nil && status.Object != nil {
+		recorder.Status = status.Object
+	}
+	store := templates.NewStore(deps.Housekeeping.CoreV1().ConfigMaps(options.Namespace), recorder, storeNames(options, grants)...)
+	a.learner = templates.NewLearner(options, a.snapshot, listers, store, templates.NewOverrides(a.watches.overrides, deps.Recorder))
+	a.AutoscalingContext = &cacontext.AutoscalingContext{
+		Options: options, CloudProvider: deps.Provider, Kube: deps.Kube, Listers: listers, Recorder: recorder,
+		NodeInfos: map[string]*cacontext.TemplateNodeInfo{},
+	}
+
+	rules := drain.Rules{Options: options, Listers: listers}
+	a.readiness = processors.NewReadinessProcessor(a.AutoscalingContext, a.snapshot)
+	a.scaleDown = scaledown.NewPlanner(rules, a.snapshot, lastLeaderAt)
+	a.actuator = actuator.New(a.AutoscalingContext, a.metrics, rules)
+	a.reporter = report.NewReporter(options, a.metrics, recorder, status)
+	if err := a.watches.start(ctx); err != nil {
+		return nil, err
+	}
+	if !a.snapshot.WaitForFeed(ctx) {
+		return nil, ctx.Err()
+	}
+	return a, nil
+}
+
+func openStatus(ctx context.Context, deps Dependencies, options config.Options, grants access.Grants) (status *report.Status, lastLeaderAt time.Time) {
+	if !grants.StatusConfigMap {
+		return nil, time.Time{}
+	}
+	status, err := report.OpenStatus(ctx, deps.Housekeeping.CoreV1().ConfigMaps(options.Namespace), options.Status.ConfigMap, time.Now())
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "The status ConfigMap was not written, so events about the whole cluster are only logged")
+	}
+	return status, status.LastLeaderAt
+}
+
+// storeNames lists where learnt templates may be, the best place first.
+func storeNames(options config.Options, grants access.Grants) []string {
+	var names []string
+	if grants.TemplateConfigMap {
+		names = append(names, options.Templates.ConfigMap)
+	}
+	if grants.StatusConfigMap {
+		names = append(names, options.Status.ConfigMap)
+	}
+	return names
+}

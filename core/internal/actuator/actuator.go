@@ -1,0 +1,87 @@
+// Package actuator carries out plans. It makes every change to groups, nodes and pods, and chooses nothing.
+package actuator
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/drain"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+)
+
+// undoTimeout bounds a write that must go on after a shutdown has begun. It fits Kubernetes' default grace period.
+const undoTimeout = 20 * time.Second
+
+// Actuator is driven by the loop's goroutine, and drains nodes on others.
+type Actuator struct {
+	*cacontext.AutoscalingContext
+	metrics *metrics.Metrics
+	rules   drain.Rules
+
+	// deleting is held from a deletion's call until it is recorded, and by the loop while it reads targets.
+	// The loop thus never sees a lowered target beside a node that still counts towards it.
+	deleting chan struct{}
+	drains   sync.WaitGroup
+
+	mu sync.Mutex
+	// tainted holds each node whose deletion taint is this process's to account for (invariant 4).
+	tainted map[types.UID]*removal
+	// inherited is false until the first loop has taken over the previous leader's taints.
+	inherited bool
+}
+
+// New returns an actuator with nothing under way.
+func New(autoscaling *cacontext.AutoscalingContext, m *metrics.Metrics, rules drain.Rules) *Actuator {
+	return &Actuator{
+		AutoscalingContext: autoscaling, metrics: m, rules: rules,
+		deleting: make(chan struct{}, 1), tainted: map[types.UID]*removal{},
+	}
+}
+
+// HoldDeletions waits for a deletion under way, and keeps others from starting until release is called.
+func (a *Actuator) HoldDeletions(ctx context.Context) (release func(), err error) {
+	select {
+	case a.deleting <- struct{}{}:
+		return func() { <-a.deleting }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Wait returns once every removal has been finished or undone. End their context first.
+func (a *Actuator) Wait() { a.drains.Wait() }
+
+// lasting returns a context that outlives a shutdown by long enough to finish or undo a write.
+func lasting(ctx context.Context) (context.Context, context.CancelFunc) {
+	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		if sleep(detached, undoTimeout) == nil {
+			cancel()
+		}
+	})
+	return detached, func() { stop(); cancel() }
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (a *Actuator) hardwareOf(group *observed.Group) metrics.Hardware {
+	template, ok := a.NodeInfos[group.ID()]
+	if !ok {
+		return metrics.Hardware{}
+	}
+	return metrics.HardwareOf(template.Node, template.Devices, a.CloudProvider.GPULabel(), a.Options.GPUDrivers)
+}

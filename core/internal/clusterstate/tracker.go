@@ -1,0 +1,187 @@
+package clusterstate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+)
+
+// TimeoutCode is the failure code of an order that did not arrive in time.
+const TimeoutCode = "timeout"
+
+// Tracker carries what a verdict needs from earlier loops.
+type Tracker struct {
+	options config.Health
+	groups  map[string]*history
+}
+
+type history struct {
+	orders  orders
+	backoff Backoff
+	failure cloudprovider.Failure
+	// withdrawAt is when overdue nodes are next withdrawn.
+	withdrawAt        time.Time
+	unregisteredSince map[string]time.Time
+	failed            sets.Set[string]
+}
+
+// NewTracker returns a tracker that has seen no loop.
+func NewTracker(options config.Health) *Tracker { return &Tracker{options: options} }
+
+// Update judges one loop's view.
+func (t *Tracker) Update(cluster *observed.Cluster) State {
+	state := State{Counts: count(cluster.Nodes), Groups: map[string]GroupState{}}
+	state.Healthy = tolerable(state.Unready, state.Registered(), t.options)
+	registered := sets.New[string]()
+	for _, node := range cluster.Nodes {
+		registered.Insert(node.Spec.ProviderID)
+	}
+	last := t.groups
+	t.groups = map[string]*history{}
+	for _, group := range cluster.Groups {
+		h := last[group.ID()]
+		if h == nil {
+			h = &history{}
+		}
+		t.groups[group.ID()] = h
+		verdict, repair := t.updateGroup(group, h, registered, cluster.Now)
+		state.Groups[group.ID()] = verdict
+		state.Unregistered += verdict.Unregistered
+		state.LongUnregistered += verdict.LongUnregistered
+		if !state.Healthy {
+			repair.DeleteFailed = nil // L9
+		}
+		if repair.isNeeded() {
+			state.Repairs = append(state.Repairs, repair)
+		}
+	}
+	return state
+}
+
+// Refused backs a group off after a resize that failed (H10).
+func (t *Tracker) Refused(group *observed.Group, failure cloudprovider.Failure, now time.Time) {
+	t.groups[group.ID()].fail(failure, t.options.Backoff, now)
+}
+
+func (h *history) fail(failure cloudprovider.Failure, policy config.Backoff, now time.Time) {
+	h.backoff.Fail(policy, now)
+	h.failure = failure
+}
+
+func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets.Set[string], now time.Time) (GroupState, Repair) {
+	state, repair := GroupState{Counts: count(group.Nodes)}, Repair{Group: group}
+	if group.Err != nil {
+		// Nothing new is known, and the nodes on their way must not be ordered from another group.
+		state.Upcoming = min(h.orders.expected(), max(h.orders.target-(state.Registered()-state.BeingDeleted), 0))
+		return state, repair
+	}
+	machines := h.sortMachines(group, registered, now)
+	state.Unregistered, state.LongUnregistered = machines.booting+machines.placeholders, len(machines.long)
+	for _, instance := range machines.failed {
+		h.fail(*instance.Failure, t.options.Backoff, now)
+	}
+	repair.Failures = h.newFailures(machines.failed)
+
+	promised := group.Target - len(machines.failed)
+	absent := max(promised-(state.Registered()-state.BeingDeleted), 0)
+	undelivered, arriving := promised, 0
+	for _, node := range group.Nodes {
+		if node.Delivered {
+			undelivered--
+		}
+		if node.Delivered && node.State == observed.NotStarted {
+			arriving++
+		}
+	}
+	h.orders.update(group.Target, max(undelivered, 0), now)
+	if repair.TimedOut, repair.Waited = h.orders.expire(group.Options.ProvisionTime, now); repair.TimedOut > 0 {
+		message := fmt.Sprintf("%d nodes did not arrive within %v", repair.TimedOut, group.Options.ProvisionTime)
+		h.fail(cloudprovider.Failure{Class: cloudprovider.OtherFailure, Code: TimeoutCode, Message: message}, t.options.Backoff, now)
+		h.withdrawAt = now
+	}
+	if h.orders.overdue > 0 && !now.Before(h.withdrawAt) {
+		repair.Withdraw = max(min(h.orders.overdue, absent-machines.booting-len(machines.long)), 0)
+		h.withdrawAt = now.Add(group.Options.ProvisionTime)
+	}
+	chooseDeletions(&repair, machines)
+
+	// A back-off does not cancel nodes that are still on their way: their pods would be ordered for twice.
+	state.Upcoming, state.ScalingUp = min(h.orders.expected(), absent), h.orders.expected() > 0
+	if h.backoff.Active(now) {
+		state.Backoff = new(h.failure)
+	}
+	floor := promised - state.LongUnregistered - h.orders.expected() - arriving
+	state.Healthy = tolerable(floor-state.Ready-state.Suspended, state.Registered()-state.BeingDeleted, t.options)
+	if state.Registered()+state.Unregistered+state.LongUnregistered == 0 {
+		state.Healthy = floor <= 0
+	}
+	return state, repair
+}
+
+// chooseDeletions keeps the target at or above the minimum, below which a provider would refuse the whole call.
+func chooseDeletions(repair *Repair, machines unregistered) {
+	room := max(repair.Group.Target-repair.Withdraw-repair.Group.MinSize(), 0)
+	repair.DeleteFailed = machines.failed[:min(len(machines.failed), room)]
+	repair.DeleteUnregistered = machines.long[:min(len(machines.long), room-len(repair.DeleteFailed))]
+}
+
+// unregistered are a group's instances that have no Node.
+type unregistered struct {
+	booting, placeholders int
+	failed, long          []cloudprovider.Instance
+}
+
+func (h *history) sortMachines(group *observed.Group, registered sets.Set[string], now time.Time) unregistered {
+	var result unregistered
+	last := h.unregisteredSince
+	h.unregisteredSince = map[string]time.Time{}
+	for _, instance := range group.Machines {
+		switch {
+		case instance.State == cloudprovider.InstanceDeleting || registered.Has(instance.ID):
+		case instance.Failure != nil && instance.State == cloudprovider.InstanceCreating:
+			result.failed = append(result.failed, instance)
+		case instance.Placeholder:
+			result.placeholders++ // its id says nothing about its age
+		default:
+			since, seen := last[instance.ID]
+			if !seen {
+				since = now
+			}
+			h.unregisteredSince[instance.ID] = since
+			if now.Sub(since) > group.Options.ProvisionTime {
+				result.long = append(result.long, instance)
+			} else {
+				result.booting++
+			}
+		}
+	}
+	return result
+}
+
+func (h *history) newFailures(failed []cloudprovider.Instance) []Failure {
+	known := h.failed
+	h.failed = sets.New[string]()
+	var failures []Failure
+	for _, instance := range failed {
+		h.failed.Insert(instance.ID)
+		if known.Has(instance.ID) {
+			continue
+		}
+		i := slices.IndexFunc(failures, func(f Failure) bool { return f.Class == instance.Failure.Class && f.Code == instance.Failure.Code })
+		if i < 0 {
+			i, failures = len(failures), append(failures, Failure{Failure: *instance.Failure})
+		}
+		failures[i].Instances++
+		if !strings.Contains(failures[i].Message, instance.Failure.Message) {
+			failures[i].Message += "; " + instance.Failure.Message
+		}
+	}
+	return failures
+}

@@ -1,0 +1,127 @@
+// Package limits keeps a running total of the cluster's nodes, cores, memory and GPUs against their bounds (U12, D9).
+package limits
+
+import (
+	"math"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/gpu"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+)
+
+// Size is what one node counts for.
+type Size struct {
+	Cores, Memory, GPUs int64
+	GPUType             string
+}
+
+// Ledger totals nodes.
+type Ledger struct {
+	limits    config.Limits
+	drivers   gpu.Drivers
+	gpuLabel  string
+	templates map[string]*cacontext.TemplateNodeInfo
+
+	nodes         int
+	cores, memory int64
+	gpus          map[string]int64
+}
+
+// New totals the nodes for which counts is true.
+func New(options config.Options, cluster *observed.Cluster, templates map[string]*cacontext.TemplateNodeInfo, counts func(*observed.Node) bool) *Ledger {
+	l := &Ledger{limits: options.Limits, drivers: options.GPUDrivers, gpuLabel: cluster.GPULabel, templates: templates, gpus: map[string]int64{}}
+	for _, node := range cluster.Nodes {
+		if counts(node) {
+			l.Add(l.NodeSize(node), 1)
+		}
+	}
+	return l
+}
+
+func (l *Ledger) size(node *corev1.Node, gpus int) Size {
+	return Size{Cores: node.Status.Capacity.Cpu().Value(), Memory: node.Status.Capacity.Memory().Value(), GPUs: int64(gpus), GPUType: node.Labels[l.gpuLabel]}
+}
+
+// TemplateSize returns the size of a group's next node. It is zero without a template.
+func (l *Ledger) TemplateSize(group *observed.Group) Size {
+	if template := l.templates[group.ID()]; template != nil {
+		return l.size(template.Node, template.GPUs)
+	}
+	return Size{}
+}
+
+// NodeSize counts a node with its group's GPUs, which are paid for whether or not a driver shows them.
+func (l *Ledger) NodeSize(node *observed.Node) Size {
+	if node.Labels["type"] == "virtual-kubelet" {
+		return Size{}
+	}
+	if node.Group != nil {
+		if t := l.templates[node.Group.ID()]; t != nil && observed.SameInstanceType(node.Node, t.Node.Labels[corev1.LabelInstanceTypeStable]) {
+			size := l.size(node.Node, t.GPUs)
+			if size.GPUType == "" {
+				size.GPUType = t.Node.Labels[l.gpuLabel]
+			}
+			return size
+		}
+	}
+	return l.size(node.Node, l.drivers.Count(node.Node, node.Sim.Devices(), 0))
+}
+
+// Add counts n more nodes, or fewer if n is negative.
+func (l *Ledger) Add(size Size, n int) {
+	l.nodes += n
+	l.cores += size.Cores * int64(n)
+	l.memory += size.Memory * int64(n)
+	l.gpus[size.GPUType] += size.GPUs * int64(n)
+}
+
+type account struct {
+	resource   string
+	used, each int64
+	bounds     config.Range
+}
+
+func (l *Ledger) accounts(size Size) []account {
+	accounts := []account{{"cpu", l.cores, size.Cores, l.limits.Cores}, {"memory", l.memory, size.Memory, l.limits.MemoryBytes}}
+	if bounds, ok := l.limits.GPUs[size.GPUType]; ok {
+		accounts = append(accounts, account{size.GPUType, l.gpus[size.GPUType], size.GPUs, bounds})
+	}
+	return accounts
+}
+
+// NodeRoom returns how many more nodes --max-nodes-total allows.
+func (l *Ledger) NodeRoom() int {
+	if l.limits.MaxNodes <= 0 {
+		return math.MaxInt32
+	}
+	return max(l.limits.MaxNodes-l.nodes, 0)
+}
+
+// Room returns how many more nodes of this size the resource limits allow, and the limits that allow none.
+func (l *Ledger) Room(size Size) (nodes int, exhausted []string) {
+	room := int64(math.MaxInt32)
+	for _, a := range l.accounts(size) {
+		if a.each == 0 {
+			continue
+		}
+		own := max(a.bounds.Max-a.used, 0) / a.each
+		if room = min(room, own); own == 0 {
+			exhausted = append(exhausted, a.resource)
+		}
+	}
+	return int(room), exhausted
+}
+
+// Needed returns the resources whose minimum the cluster would fall below without a node of this size.
+func (l *Ledger) Needed(size Size) []string {
+	var needed []string
+	for _, a := range l.accounts(size) {
+		if a.each > 0 && a.used-a.each < a.bounds.Min {
+			needed = append(needed, a.resource)
+		}
+	}
+	return needed
+}

@@ -1,0 +1,175 @@
+// Package report publishes what a loop saw and decided, as metrics, events and the status ConfigMap.
+package report
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/processors"
+)
+
+// Loop is the record of one loop. A step that did not run leaves its part zero.
+type Loop struct {
+	Cluster   *observed.Cluster
+	State     clusterstate.State
+	Templates map[string]*cacontext.TemplateNodeInfo
+	Underway  scaledown.Underway
+	// Idle says why the loop was skipped for lack of nodes (L4), or is empty.
+	Idle      string
+	Pending   processors.Pending
+	ScaleUp   scaleup.Plan
+	ScaleDown scaledown.Plan
+}
+
+// Reporter remembers what it has said, so as to say only what changes.
+type Reporter struct {
+	options  config.Options
+	metrics  *metrics.Metrics
+	recorder events.Recorder
+	status   *Status
+
+	// conditions holds the last event about each node that is not whole.
+	conditions map[types.UID]string
+	// origins holds each group's last reported template.
+	origins map[string]string
+	series  metrics.Series
+}
+
+// NewReporter returns a reporter. The status may be nil.
+func NewReporter(options config.Options, m *metrics.Metrics, recorder events.Recorder, status *Status) *Reporter {
+	return &Reporter{options: options, metrics: m, recorder: recorder, status: status}
+}
+
+// Publish reports one loop.
+func (r *Reporter) Publish(ctx context.Context, loop *Loop) {
+	r.publishMetrics(loop)
+	r.reportTemplates(ctx, loop)
+	r.reportNodes(ctx, loop.Cluster)
+	r.reportScaleUp(ctx, loop.ScaleUp)
+	if r.status == nil {
+		return
+	}
+	if err := r.status.write(ctx, r.status.describe(loop), loop.Cluster.Now); err != nil && ctx.Err() == nil {
+		klog.FromContext(ctx).Error(err, "The status ConfigMap was not written")
+	}
+}
+
+func layers(origin cacontext.Origin) []string {
+	var names []string
+	for name, used := range map[string]bool{"provider": origin.Provider, "learnt": origin.Learnt, "override": origin.Override} {
+		if used {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (r *Reporter) reportTemplates(ctx context.Context, loop *Loop) {
+	last := r.origins
+	r.origins = map[string]string{}
+	for _, group := range loop.Cluster.Groups {
+		summary := "none, so it cannot grow"
+		if template := loop.Templates[group.ID()]; template != nil {
+			parts := []string{"from " + strings.Join(layers(template.Origin), " + ")}
+			for _, name := range slices.Sorted(maps.Keys(template.Expected.Resources)) {
+				amount := template.Expected.Resources[name]
+				parts = append(parts, fmt.Sprintf("%s of %s", &amount, name))
+			}
+			for _, driver := range template.Devices {
+				parts = append(parts, fmt.Sprintf("%d devices of %s", driver.Count, driver.Name))
+			}
+			summary = strings.Join(parts, ", ")
+		}
+		r.origins[group.ID()] = summary
+		if before, seen := last[group.ID()]; !seen {
+			klog.FromContext(ctx).V(1).Info("Template", "group", group.Name(), "template", summary)
+		} else if before != summary {
+			r.recorder.Note(ctx, "TemplateChanged", "The template of group %s is now: %s", group.Name(), summary)
+		}
+	}
+}
+
+func (r *Reporter) reportNodes(ctx context.Context, cluster *observed.Cluster) {
+	last := r.conditions
+	r.conditions = map[types.UID]string{}
+	for _, node := range cluster.Nodes {
+		kind, reason, format := corev1.EventTypeNormal, "", ""
+		switch {
+		case node.Group == nil:
+			continue
+		case node.State == observed.NotStarted && node.Delivered:
+			reason, format = "NodeWaiting", "the node is Ready, and counts as starting while it waits for %s"
+		case node.Recovering:
+			reason, format = "NodeDriverRestarting", "a driver has withdrawn; the node keeps its place while it waits for %s"
+		case node.Degraded:
+			kind, reason, format = corev1.EventTypeWarning, "NodeDegraded", "the node is used as it is, without %s"
+		default:
+			continue
+		}
+		var lacks []string
+		for _, lack := range node.Lacks {
+			if lack.IsHardware() || !node.Degraded {
+				lacks = append(lacks, lack.Detail)
+			}
+		}
+		message := fmt.Sprintf(format, strings.Join(lacks, ", "))
+		if r.conditions[node.UID] = message; message != last[node.UID] {
+			klog.FromContext(ctx).V(1).Info(message, "node", node.Name, "reason", reason)
+			r.recorder.Event(node.Node, kind, reason, message)
+		}
+	}
+}
+
+func (r *Reporter) reportScaleUp(ctx context.Context, plan scaleup.Plan) {
+	for _, broken := range plan.BrokenPromises {
+		r.metrics.BrokenPromises.WithLabelValues(broken.Group.ID()).Inc()
+		r.recorder.Warn(ctx, "ScaleUpPromiseBroken", "Group %s is backed off for pods like %s, which its new node %s would not fit even when empty: %s",
+			broken.Group.Name(), klog.KObj(broken.Pod), broken.Node.Name, broken.Difference)
+	}
+	if plan.NodeLimitReached && r.recorder.Status != nil {
+		r.recorder.Eventf(r.recorder.Status, corev1.EventTypeWarning, "MaxNodesTotalReached", "Max total nodes in cluster reached: %d", r.options.Limits.MaxNodes)
+	}
+	if len(plan.Orders) > 0 {
+		return
+	}
+	for _, unhelped := range plan.Unhelped {
+		message := "pod didn't trigger scale-up: " + summarize(unhelped.Verdicts)
+		klog.FromContext(ctx).V(2).Info(message, "pod", klog.KObj(unhelped.Pods[0]), "likePods", len(unhelped.Pods))
+		for _, pod := range unhelped.Pods {
+			r.recorder.Event(pod.Pod, corev1.EventTypeNormal, "NotTriggerScaleUp", message)
+		}
+	}
+}
+
+func summarize(verdicts []scaleup.Verdict) string {
+	groups := map[string]int{}
+	for _, verdict := range verdicts {
+		for _, reason := range verdict.Reasons {
+			groups[reason]++
+		}
+	}
+	if groups[scaleup.ReasonNodeLimit] > 0 {
+		return scaleup.ReasonNodeLimit
+	}
+	var parts []string
+	for _, reason := range slices.Sorted(maps.Keys(groups)) {
+		parts = append(parts, fmt.Sprintf("%d %s", groups[reason], reason))
+	}
+	return strings.Join(parts, ", ")
+}

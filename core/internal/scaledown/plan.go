@@ -1,0 +1,78 @@
+// Package scaledown plans which nodes to remove (rules D1 to D13, X1). It works on the snapshot and does no I/O.
+package scaledown
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/utilization"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+)
+
+// Plan is one loop's decision about shrinking.
+type Plan struct {
+	// Unneeded nodes have a running timer. Removals are those of them that go now.
+	Unneeded, Removals []*Unneeded
+	// Kept says why each other node stays, by name.
+	Kept map[string]Kept
+	// Mark and Unmark are the nodes whose soft taint is to be added or taken off (D13).
+	Mark, Unmark []*observed.Node
+	// CoolingDown means that no removal may start in this loop (D10).
+	CoolingDown bool
+}
+
+// Unneeded is a node whose pods all have a place elsewhere.
+type Unneeded struct {
+	*observed.Node
+	Since       time.Time
+	Utilization utilization.Utilization
+	// Pods are those to move. A node without any is empty.
+	Pods []*corev1.Pod
+
+	// finishing is a pod that the node must outlast, or nil.
+	finishing *corev1.Pod
+	overdraws bool
+}
+
+// Empty reports whether the node needs no drain.
+func (u *Unneeded) Empty() bool { return len(u.Pods) == 0 }
+
+// Kept is why a node stays.
+type Kept struct {
+	Reason Reason
+	// Detail names the pod, budget or bound, where there is one.
+	Detail string
+}
+
+// Reason is numbered as in the label of the unremovable_nodes_count metric.
+type Reason int
+
+// The reasons for which a node stays.
+const (
+	DisabledByAnnotation Reason = 1
+	UnreadyRemovalOff    Reason = 2
+	NoGroup              Reason = 3
+	NotUnneededLong      Reason = 4
+	NotUnreadyLong       Reason = 5
+	GroupAtMinimum       Reason = 6
+	ResourceMinimum      Reason = 9
+	BeingDeleted         Reason = 10
+	AboveThreshold       Reason = 11
+	RecentlyUnremovable  Reason = 13
+	NoPlaceForPods       Reason = 14
+	BlockedByPod         Reason = 15
+	UnexpectedError      Reason = 16
+	// Starting and NotReached have no counterpart upstream.
+	Starting   Reason = 100
+	NotReached Reason = 101
+)
+
+// Underway is what the actuator is still doing.
+type Underway struct {
+	Removals, Drains int
+	// ByGroup counts removals by group id.
+	ByGroup map[string]int
+	// Closed groups can start no further removal for now.
+	Closed map[string]bool
+}

@@ -1,0 +1,136 @@
+package scaledown
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/drain"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// Planner carries timers and cool-downs from loop to loop.
+type Planner struct {
+	options  config.Options
+	snapshot *simulator.Snapshot
+	rules    drain.Rules
+
+	// since holds the timer of each node that was unneeded in the last plan. It is nil before the first.
+	since       map[types.UID]time.Time
+	unremovable map[types.UID]refusal
+	// lastLeaderAt is the last loop of the previous process, or zero.
+	lastLeaderAt time.Time
+	lastPlanAt   time.Time
+	shortestGap  time.Duration
+	quietUntil   time.Time
+}
+
+type refusal struct {
+	detail string
+	until  time.Time
+}
+
+// Input is what one loop knows.
+type Input struct {
+	Cluster   *observed.Cluster
+	Templates map[string]*cacontext.TemplateNodeInfo
+	Underway  Underway
+	// Paused keeps removals from starting, while timers go on.
+	Paused bool
+}
+
+// NewPlanner takes the time of the previous leader's last loop, which decides whether its timers can be trusted.
+func NewPlanner(rules drain.Rules, snapshot *simulator.Snapshot, lastLeaderAt time.Time) *Planner {
+	return &Planner{
+		options: rules.Options, snapshot: snapshot, rules: rules,
+		unremovable: map[types.UID]refusal{}, lastLeaderAt: lastLeaderAt,
+	}
+}
+
+// ScaledUp starts the cool-down after a successful scale-up.
+func (p *Planner) ScaledUp(now time.Time) { p.coolDown(now, p.options.ScaleDown.DelayAfterAdd) }
+
+// Removed starts the cool-down after a removal has begun.
+func (p *Planner) Removed(now time.Time) { p.coolDown(now, p.options.ScaleDown.DelayAfterDelete) }
+
+// Failed starts the cool-down after a node could not be tainted.
+func (p *Planner) Failed(now time.Time) { p.coolDown(now, p.options.ScaleDown.DelayAfterFailure) }
+
+func (p *Planner) coolDown(now time.Time, length time.Duration) {
+	if until := now.Add(length); until.After(p.quietUntil) {
+		p.quietUntil = until
+	}
+}
+
+// ClearTimers is for a loop that could not tell which nodes are needed.
+func (p *Planner) ClearTimers() { p.since = map[types.UID]time.Time{} }
+
+// Plan finds the unneeded nodes, and picks those whose time has come.
+func (p *Planner) Plan(ctx context.Context, in Input) Plan {
+	now := in.Cluster.Now
+	if gap := now.Sub(p.lastPlanAt); !p.lastPlanAt.IsZero() && gap > 0 && (p.shortestGap == 0 || gap < p.shortestGap) {
+		p.shortestGap = gap
+	}
+	p.lastPlanAt = now
+	maps.DeleteFunc(p.unremovable, func(_ types.UID, r refusal) bool { return !now.Before(r.until) })
+	if p.since == nil {
+		p.resumeTimers(in.Cluster)
+	}
+
+	plan := Plan{Kept: make(map[string]Kept, len(in.Cluster.Nodes)), CoolingDown: in.Paused || now.Before(p.quietUntil)}
+	budgets := drain.NewBudgets(p.rules.Listers.PodDisruptionBudgets)
+	p.simulate(ctx, in.Cluster, p.candidates(in.Cluster, budgets, &plan), budgets, &plan)
+	if !plan.CoolingDown {
+		p.pick(in, &plan)
+	}
+
+	p.since = make(map[types.UID]time.Time, len(plan.Unneeded))
+	for _, node := range plan.Unneeded {
+		p.since[node.UID] = node.Since
+	}
+	p.planSoftTaints(in.Cluster, &plan)
+	// A node whose removal fails starts over, so that it cannot keep the others waiting.
+	for _, node := range plan.Removals {
+		delete(p.since, node.UID)
+	}
+	return plan
+}
+
+// resumeTimers trusts the soft taints if the previous leader was keeping them true until recently (D11).
+func (p *Planner) resumeTimers(cluster *observed.Cluster) {
+	p.ClearTimers()
+	for _, node := range cluster.Nodes {
+		at, marked := taints.Time(node.Node, taints.Soft)
+		if !marked || node.Group == nil || at.After(cluster.Now) {
+			continue
+		}
+		if ttl := p.options.ScaleDown.SoftTaintTTL; cluster.Now.Sub(p.lastLeaderAt) < node.Group.Options.UnneededTime || ttl > 0 && cluster.Now.Sub(at) <= ttl {
+			p.since[node.UID] = at
+		}
+	}
+}
+
+func (p *Planner) planSoftTaints(cluster *observed.Cluster, plan *Plan) {
+	going := map[types.UID]bool{}
+	for _, node := range plan.Removals {
+		going[node.UID] = true
+	}
+	for _, node := range cluster.Nodes {
+		if node.Group == nil || node.Removing || node.Leaving || going[node.UID] || taints.Has(node.Node, taints.Deletion) {
+			continue
+		}
+		_, unneeded := p.since[node.UID]
+		switch wanted, has := unneeded && p.options.ScaleDown.SoftTaintLimit > 0, taints.Has(node.Node, taints.Soft); {
+		case wanted && !has:
+			plan.Mark = append(plan.Mark, node)
+		case has && !wanted:
+			plan.Unmark = append(plan.Unmark, node)
+		}
+	}
+}

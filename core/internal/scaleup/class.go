@@ -1,0 +1,60 @@
+package scaleup
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/gpu"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// class holds pods that fit the same nodes, so that one of them can be judged for all (U1).
+type class struct {
+	key simulator.Class
+	// pods are those still without a place.
+	pods []*simulator.Pod
+	// sample stays when pods runs empty.
+	sample  *simulator.Pod
+	devices int64
+}
+
+// classify returns classes with the highest priority first, and within one priority the hardest to place.
+func (p *Planner) classify(pods []*simulator.Pod) []*class {
+	var classes []*class
+	byKey := map[simulator.Class]*class{}
+	for _, pod := range pods {
+		key := p.snapshot.ClassOf(pod)
+		if byKey[key] == nil {
+			byKey[key] = &class{key: key, sample: pod, devices: p.snapshot.DeviceCount(pod) + gpuRequests(pod.Requests().Extended)}
+			classes = append(classes, byKey[key])
+		}
+		byKey[key].pods = append(byKey[key].pods, pod)
+	}
+	slices.SortStableFunc(classes, func(a, b *class) int {
+		x, y := a.sample.Requests(), b.sample.Requests()
+		return -cmp.Or(
+			cmp.Compare(schedulinghelpers.PodPriority(a.sample.Pod), schedulinghelpers.PodPriority(b.sample.Pod)),
+			cmp.Compare(a.devices, b.devices), cmp.Compare(x.MilliCPU, y.MilliCPU), cmp.Compare(x.Memory, y.Memory))
+	})
+	return classes
+}
+
+func gpuRequests(extended map[corev1.ResourceName]int64) (sum int64) {
+	for name, amount := range extended {
+		if gpu.IsResource(name) {
+			sum += amount
+		}
+	}
+	return sum
+}
+
+func podsOf(classes []*class) []*simulator.Pod {
+	var pods []*simulator.Pod
+	for _, c := range classes {
+		pods = append(pods, c.pods...)
+	}
+	return pods
+}

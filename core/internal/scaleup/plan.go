@@ -1,0 +1,63 @@
+// Package scaleup plans which groups to grow for pending pods (P5, U). It works on the snapshot and does no I/O.
+package scaleup
+
+import (
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// Plan is one loop's decision about growth.
+type Plan struct {
+	// Orders has at most one entry per group.
+	Orders []Order
+	// Unhelped are the pods that no group will take.
+	Unhelped []Unhelped
+	// BrokenPromises were found in this loop.
+	BrokenPromises []BrokenPromise
+	// NodeLimitReached means that --max-nodes-total kept pods waiting.
+	NodeLimitReached bool
+	// Exhausted lists the resource limits that kept a group from being tried, once per group.
+	Exhausted []string
+}
+
+// Order raises one group's target.
+type Order struct {
+	Group    *observed.Group
+	From, To int
+	// Pods are what the nodes are for.
+	Pods []*simulator.Pod
+	// Probe marks a single node that tests whether a lesson still holds.
+	Probe bool
+
+	classes []simulator.Class
+}
+
+// Unhelped are like pods, with each group's reasons for not taking them.
+type Unhelped struct {
+	Pods     []*simulator.Pod
+	Verdicts []Verdict
+}
+
+// Verdict is one group's answer to a pod.
+type Verdict struct {
+	Group   *observed.Group
+	Reasons []string
+}
+
+// BrokenPromise says that a group's new nodes cannot run the pods that they were bought for.
+type BrokenPromise struct {
+	Group *observed.Group
+	Node  *observed.Node
+	Pod   *simulator.Pod
+	// Difference is the scheduler's reason, with what the node lacks.
+	Difference string
+}
+
+// Why a group is not tried. Other software matches on these texts.
+const (
+	reasonNotReady  = "not ready for scale-up"
+	reasonBackoff   = "in backoff after failed scale-up"
+	reasonMaxSize   = "max node group size reached"
+	reasonQuota     = `exceeded quota: "cluster-wide", resources: `
+	ReasonNodeLimit = "max total nodes in cluster reached"
+)

@@ -1,0 +1,109 @@
+package scaleup
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// Planner carries from loop to loop what keeps a pod from being ordered for twice.
+type Planner struct {
+	options  config.Options
+	snapshot *simulator.Snapshot
+	expander expander
+
+	last     *seating
+	promises []promise
+	stops    map[stopKey]*stop
+	probes   map[string]probe
+}
+
+// Input is what one loop knows.
+type Input struct {
+	Cluster   *observed.Cluster
+	State     clusterstate.State
+	Templates map[string]*cacontext.TemplateNodeInfo
+}
+
+// NewPlanner fails on an expander that it does not know.
+func NewPlanner(options config.Options, snapshot *simulator.Snapshot) (*Planner, error) {
+	chain, err := newExpander(options.ScaleUp.Expanders)
+	if err != nil {
+		return nil, err
+	}
+	return &Planner{options: options, snapshot: snapshot, expander: chain, stops: map[stopKey]*stop{}, probes: map[string]probe{}}, nil
+}
+
+// Loop is one loop's planning.
+type Loop struct {
+	*Planner
+	Input
+	// open are the nodes that pods can be placed on: real ones, then upcoming and planned ones.
+	open []*simulator.Node
+	// upcoming holds the simulated nodes of each group, by id.
+	upcoming map[string][]*simulator.Node
+	seating  *seating
+	broken   []BrokenPromise
+}
+
+// Begin adds the nodes that are on their way to the simulation (H7).
+func (p *Planner) Begin(ctx context.Context, in Input) *Loop {
+	l := &Loop{Planner: p, Input: in, upcoming: map[string][]*simulator.Node{}}
+	var starting []*simulator.Node
+	for _, node := range in.Cluster.Nodes {
+		switch {
+		case node.Removing || node.Leaving:
+		case node.State == observed.NotStarted:
+			starting = append(starting, node.Sim)
+		default:
+			l.open = append(l.open, node.Sim)
+		}
+	}
+	l.open = append(l.open, starting...)
+	for _, group := range in.Cluster.Groups {
+		template := in.Templates[group.ID()]
+		for i := 0; template != nil && i < in.State.Groups[group.ID()].Upcoming; i++ {
+			node := p.snapshot.AddNode(ctx, &template.Template)
+			l.open, l.upcoming[group.ID()] = append(l.open, node), append(l.upcoming[group.ID()], node)
+		}
+	}
+	return l
+}
+
+// Plan decides what to order for pods that Absorb left. The planned nodes and their pods stay in the simulation.
+func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
+	plan := Plan{BrokenPromises: l.broken}
+	if len(pods) == 0 {
+		return plan
+	}
+	p := l.newPacking(l.classify(pods), l.open, l.seating)
+	p.admitGroups()
+	plan.Exhausted = p.exhausted()
+	p.run(ctx, l.options.ScaleUp.AllGroupsAtOnce)
+	p.probe(ctx)
+
+	for _, g := range p.groups {
+		if g.planned > 0 {
+			plan.Orders = append(plan.Orders, Order{
+				Group: g.Group, From: g.Target, To: g.Target + g.planned, Pods: g.pods, Probe: g.probing, classes: g.classes,
+			})
+		}
+	}
+	plan.Unhelped = p.unhelped()
+	plan.NodeLimitReached = p.ledger.NodeRoom() == 0 && len(p.remaining()) > 0
+	return plan
+}
+
+// Accepted notes an order that the provider took, or may have taken.
+func (p *Planner) Accepted(order Order, now time.Time) {
+	if order.Probe {
+		p.probes[order.Group.ID()] = probe{at: now, class: order.classes[0]}
+		return
+	}
+	p.promises = append(p.promises, newPromise(order))
+}

@@ -1,0 +1,128 @@
+package scaleup
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// promise is an order whose nodes have not all settled.
+type promise struct {
+	group   string
+	classes sets.Set[simulator.Class]
+	// older are the nodes that the group had before.
+	older sets.Set[types.UID]
+}
+
+func newPromise(order Order) promise {
+	p := promise{group: order.Group.ID(), classes: sets.New(order.classes...), older: sets.New[types.UID]()}
+	for _, node := range order.Group.Nodes {
+		p.older.Insert(node.UID)
+	}
+	return p
+}
+
+// stop backs a group off for one class of pod.
+type stop struct {
+	backoff    clusterstate.Backoff
+	template   string
+	difference string
+}
+
+type stopKey struct {
+	group string
+	class simulator.Class
+}
+
+// substance changes with what is declared and what a node must show, but not with each vote on a label's value:
+// the nodes that broke the promise would otherwise lift the stop themselves.
+func substance(template *cacontext.TemplateNodeInfo) string {
+	declared := template.Declared
+	if declared == nil {
+		declared = &template.Template
+	}
+	return template.Expected.Version + digest.Of(declared)
+}
+
+func (l *Loop) stopped(group *observed.Group, class simulator.Class) (reason string) {
+	s := l.stops[stopKey{group.ID(), class}]
+	if s == nil || !s.backoff.Active(l.Cluster.Now) || s.template != substance(l.Templates[group.ID()]) {
+		return ""
+	}
+	return "new nodes did not fit the pod (" + s.difference + ")"
+}
+
+// checkPromises stops a group for pods that are still without a place, and that none of the nodes bought for
+// them would take even when empty.
+func (l *Loop) checkPromises(ctx context.Context, unplaced []*class) {
+	maps.DeleteFunc(l.stops, func(_ stopKey, s *stop) bool { return s.backoff.Forgotten(l.options.Health.Backoff, l.Cluster.Now) })
+	l.promises = slices.DeleteFunc(l.promises, func(p promise) bool {
+		i := slices.IndexFunc(l.Cluster.Groups, func(g *observed.Group) bool { return g.ID() == p.group })
+		if i < 0 || l.Templates[p.group] == nil {
+			return true
+		}
+		group := l.Cluster.Groups[i]
+		settled := slices.DeleteFunc(slices.Clone(group.Nodes), func(n *observed.Node) bool {
+			return p.older.Has(n.UID) || !n.Settled || n.Removing || n.Recovering
+		})
+		for _, c := range unplaced {
+			if len(settled) > 0 && p.classes.Has(c.key) {
+				l.checkPromise(ctx, p, group, settled, c)
+			}
+		}
+		return !l.isWaiting(group) && group.Err == nil
+	})
+}
+
+func (l *Loop) checkPromise(ctx context.Context, p promise, group *observed.Group, settled []*observed.Node, c *class) {
+	var refusal []string
+	for _, node := range settled {
+		if refusal = l.tryEmptied(ctx, c.pods[0], node.Sim); len(refusal) == 0 {
+			return
+		}
+	}
+	template := l.Templates[group.ID()]
+	if !c.key.Monotone() && !l.fitsFresh(ctx, c.pods[0], &template.Template) {
+		return // the cause is where other pods are, and not the node
+	}
+	node := settled[len(settled)-1]
+	difference := strings.Join(refusal, ", ")
+	for _, lack := range node.Lacks {
+		difference += "; waited in vain for " + lack.Detail
+	}
+	key := stopKey{group.ID(), c.key}
+	if l.stops[key] == nil {
+		l.stops[key] = &stop{}
+	}
+	s := l.stops[key]
+	s.backoff.Fail(l.options.Health.Backoff, l.Cluster.Now)
+	s.template, s.difference = substance(template), difference
+	p.classes.Delete(c.key)
+	l.broken = append(l.broken, BrokenPromise{Group: group, Node: node, Pod: c.pods[0], Difference: difference})
+}
+
+func (p *Planner) tryEmptied(ctx context.Context, pod *simulator.Pod, node *simulator.Node) (refusal []string) {
+	defer p.snapshot.Rollback(p.snapshot.Mark())
+	for _, other := range slices.Clone(node.Pods()) {
+		if !podkind.Resident(other.Pod) {
+			p.snapshot.Displace(node, other)
+		}
+	}
+	return p.try(ctx, pod, node).refusal
+}
+
+func (p *Planner) fitsFresh(ctx context.Context, pod *simulator.Pod, template *simulator.Template) bool {
+	defer p.snapshot.Rollback(p.snapshot.Mark())
+	return p.snapshot.Place(ctx, pod, p.snapshot.AddNode(ctx, template)) == nil
+}

@@ -1,0 +1,122 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
+)
+
+// providerError marks a loop's error as the provider's.
+type providerError struct{ error }
+
+func (e providerError) Unwrap() error { return e.error }
+
+// observe brings the view of the cluster up to date, and judges it (L3 to L7).
+func (a *Autoscaler) observe(ctx context.Context, now time.Time) (*report.Loop, error) {
+	defer a.metrics.Time("updateClusterState")()
+	if err := a.watches.check(ctx); err != nil {
+		return nil, err
+	}
+	loop, err := a.read(ctx, now)
+	if err != nil {
+		return nil, err
+	}
+	a.actuator.RestoreStranded(ctx, loop.Cluster, a.snapshot)
+	if err := a.learner.Prepare(ctx, loop.Cluster.Groups); err != nil {
+		return nil, err
+	}
+	a.judge(ctx, loop)
+	a.learner.Save(ctx, loop.Cluster.Groups, now)
+	loop.State = a.tracker.Update(loop.Cluster)
+	return loop, nil
+}
+
+// judge computes the templates, and classes the nodes by them.
+func (a *Autoscaler) judge(ctx context.Context, loop *report.Loop) {
+	cluster := loop.Cluster
+	a.readiness.Prejudge(cluster)
+	clear(a.NodeInfos)
+	for _, group := range cluster.Groups {
+		template, err := a.learner.Template(ctx, group, cluster.Now)
+		if err != nil {
+			klog.FromContext(ctx).Error(err, "The template is incomplete", "group", group.Name())
+		}
+		if template != nil {
+			a.NodeInfos[group.ID()] = template
+		}
+	}
+	loop.Templates = a.NodeInfos
+	a.readiness.JudgeAll(cluster)
+}
+
+// read asks the provider everything that this loop needs to know, once.
+func (a *Autoscaler) read(ctx context.Context, now time.Time) (*report.Loop, error) {
+	release, err := a.actuator.HoldDeletions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	stop := a.metrics.Time("cloudProviderRefresh")
+	err = a.CloudProvider.Refresh(ctx)
+	stop()
+	if apierrors.IsForbidden(err) {
+		err = &access.MissingError{Permissions: []string{err.Error()}}
+	}
+	if err != nil {
+		return nil, providerError{fmt.Errorf("refreshing provider %s: %w", a.CloudProvider.Name(), err)}
+	}
+	a.snapshot.Sync()
+
+	cluster := &observed.Cluster{Now: now, GPULabel: a.CloudProvider.GPULabel()}
+	groups := map[string]*observed.Group{}
+	machines := map[string]cloudprovider.InstanceState{}
+	for _, nodeGroup := range a.CloudProvider.NodeGroups() {
+		group := &observed.Group{NodeGroup: nodeGroup, Options: a.Options.GroupDefaults}
+		if group.Target, group.Err = nodeGroup.TargetSize(ctx); group.Err == nil {
+			group.Machines, group.Err = nodeGroup.Instances(ctx)
+		}
+		if group.Err != nil {
+			klog.FromContext(ctx).Error(group.Err, "The group is left alone in this loop", "group", group.Name())
+		}
+		for _, machine := range group.Machines {
+			machines[machine.ID] = machine.State
+		}
+		cluster.Groups, groups[group.ID()] = append(cluster.Groups, group), group
+	}
+	for _, sim := range a.snapshot.Nodes() {
+		node := &observed.Node{Node: sim.Object(), Sim: sim}
+		a.place(ctx, node, groups, machines)
+		cluster.Nodes = append(cluster.Nodes, node)
+	}
+	a.actuator.MarkNodes(cluster)
+	return &report.Loop{Cluster: cluster, Underway: a.actuator.Underway(now)}, nil
+}
+
+// place finds a node's group, and whether its machine is on its way out.
+func (a *Autoscaler) place(ctx context.Context, node *observed.Node, groups map[string]*observed.Group, machines map[string]cloudprovider.InstanceState) {
+	nodeGroup, err := a.CloudProvider.NodeGroupForNode(ctx, node.Node)
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "The node is treated as not autoscaled in this loop", "node", node.Name)
+	} else if nodeGroup != nil && groups[nodeGroup.ID()] != nil {
+		node.Group = groups[nodeGroup.ID()]
+		node.Group.Nodes = append(node.Group.Nodes, node)
+	}
+	state, listed := machines[node.Spec.ProviderID]
+	hasInstance, err := a.CloudProvider.HasInstance(ctx, node.Node)
+	if errors.Is(err, cloudprovider.ErrNotImplemented) {
+		hasInstance = listed || !taints.Has(node.Node, taints.Deletion) // H3
+	} else if err != nil {
+		hasInstance = true
+	}
+	node.Leaving = !hasInstance || state == cloudprovider.InstanceDeleting || node.DeletionTimestamp != nil
+}

@@ -1,0 +1,125 @@
+package core
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
+	"k8s.io/autoscaler/cluster-autoscaler/processors"
+)
+
+// Outcome tells the caller when the next loop is worth running.
+type Outcome struct {
+	// Acted means that the loop ordered nodes or began a removal.
+	Acted bool
+	// Next is when a pod that was too new to be served will be old enough, or zero.
+	Next time.Time
+}
+
+// RunOnce is one loop. Removals that it begins go on in the background until ctx ends.
+func (a *Autoscaler) RunOnce(ctx context.Context, now time.Time) (Outcome, error) {
+	loop, err := a.observe(ctx, now)
+	if err != nil {
+		a.scaleDown.ClearTimers()
+		return Outcome{}, err
+	}
+	for _, repair := range loop.State.Repairs {
+		a.actuator.Repair(ctx, repair)
+	}
+	var outcome Outcome
+	if a.mayScale(ctx, loop) {
+		due := a.planScaleUp(ctx, loop)
+		ordered := a.order(ctx, loop)
+		a.planScaleDown(ctx, loop, due.Gathering)
+		var removing bool
+		removing, err = a.remove(ctx, loop)
+		outcome = Outcome{Acted: ordered || removing, Next: due.Next}
+	}
+	a.reporter.Publish(ctx, loop)
+	return outcome, err
+}
+
+// mayScale applies L4 and L9.
+func (a *Autoscaler) mayScale(ctx context.Context, loop *report.Loop) bool {
+	const readyWithin = 10 * time.Minute
+	now := loop.Cluster.Now
+	switch needsNodes := !a.Options.Health.ScaleUpFromZero; {
+	case needsNodes && len(loop.Cluster.Nodes) == 0:
+		loop.Idle = "Cluster has no nodes."
+		a.Recorder.Warn(ctx, "ClusterUnhealthy", "%s", loop.Idle)
+	case needsNodes && !loop.Cluster.HasSchedulableNode():
+		loop.Idle = "Cluster has no ready nodes."
+		if now.Sub(a.startedAt) > readyWithin {
+			a.Recorder.Warn(ctx, "ClusterUnhealthy", "%s", loop.Idle)
+		}
+	case !loop.State.Healthy:
+		a.Recorder.Warn(ctx, "ClusterUnhealthy", "Cluster is unhealthy")
+	default:
+		a.metrics.Activity("autoscaling", now)
+		return true
+	}
+	a.scaleDown.ClearTimers()
+	return false
+}
+
+func (a *Autoscaler) planScaleUp(ctx context.Context, loop *report.Loop) processors.Due {
+	stop := a.metrics.Time("filterOutSchedulable")
+	loop.Pending = a.pods.Collect(a.snapshot, loop.Cluster)
+	a.readiness.Anticipate(ctx, loop.Cluster.Nodes)
+	planning := a.scaleUp.Begin(ctx, scaleup.Input{Cluster: loop.Cluster, State: loop.State, Templates: loop.Templates})
+	due := a.pods.Due(planning.Absorb(ctx, loop.Pending.Pods), loop.Cluster.Now)
+	stop()
+
+	if len(due.Pods) > 0 {
+		a.metrics.Activity("scaleUp", loop.Cluster.Now)
+		defer a.metrics.Time("scaleUp")()
+	}
+	loop.ScaleUp = planning.Plan(ctx, due.Pods)
+	return due
+}
+
+// order places each order on its own, since one group's failure says nothing about another.
+func (a *Autoscaler) order(ctx context.Context, loop *report.Loop) (ordered bool) {
+	now := loop.Cluster.Now
+	for _, order := range loop.ScaleUp.Orders {
+		if failure := a.actuator.Order(ctx, order); failure != nil {
+			a.tracker.Refused(order.Group, *failure, now)
+			continue
+		}
+		order.Group.Target, ordered = order.To, true
+		a.scaleUp.Accepted(order, now)
+		a.scaleDown.ScaledUp(now)
+	}
+	return ordered
+}
+
+func (a *Autoscaler) planScaleDown(ctx context.Context, loop *report.Loop, paused bool) {
+	if !a.Options.ScaleDown.Enabled {
+		return
+	}
+	defer a.metrics.Time("findUnneeded")()
+	loop.ScaleDown = a.scaleDown.Plan(ctx, scaledown.Input{Cluster: loop.Cluster, Templates: loop.Templates, Underway: loop.Underway, Paused: paused})
+}
+
+func (a *Autoscaler) remove(ctx context.Context, loop *report.Loop) (removing bool, err error) {
+	if !a.Options.ScaleDown.Enabled {
+		return false, nil
+	}
+	now, plan := loop.Cluster.Now, loop.ScaleDown
+	if !plan.CoolingDown {
+		a.metrics.Activity("scaleDown", now)
+		defer a.metrics.Time("scaleDown")()
+	}
+	started, err := a.actuator.Remove(ctx, plan.Removals)
+	if started > 0 {
+		a.scaleDown.Removed(now)
+	}
+	if err != nil {
+		a.scaleDown.Failed(now)
+	}
+	defer a.metrics.Time("scaleDown:softTaintUnneeded")()
+	a.actuator.SoftTaint(ctx, plan)
+	return started > 0, err
+}

@@ -1,0 +1,134 @@
+// Package metrics defines the autoscaler's Prometheus series. Those that upstream has keep its names and labels.
+package metrics
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+const namespace = "cluster_autoscaler"
+
+// Metrics may be used from any goroutine.
+type Metrics struct {
+	SafeToAutoscale, MaxNodes, Cores, Memory, Unneeded, CoolingDown prometheus.Gauge
+
+	Nodes, Groups, PendingPods, CoreLimits, MemoryLimits, Unremovable, LastActivity *prometheus.GaugeVec
+	GroupMin, GroupMax, GroupTarget, GroupHealthy, GroupBackoff                     *prometheus.GaugeVec
+
+	Errors, Evictions, Skipped, FailedNodes *prometheus.CounterVec
+	ScaledUp, FailedScaleUps, ScaledDown    NodeCounter
+	UnregisteredRemoved                     prometheus.Counter
+
+	TemplateInfo, TemplateAge, Waiting, Degraded *prometheus.GaugeVec
+	Probes, BrokenPromises                       *prometheus.CounterVec
+
+	durations *prometheus.HistogramVec
+	quantiles *prometheus.SummaryVec
+}
+
+// New registers every series.
+func New(registry prometheus.Registerer) *Metrics {
+	f := factory{promauto.With(registry)}
+	m := &Metrics{
+		SafeToAutoscale: f.gauge("cluster_safe_to_autoscale", "1 while the cluster is healthy enough to be scaled."),
+		MaxNodes:        f.gauge("max_nodes_count", "Sum of the groups' maxima, or --max-nodes-total if that is smaller."),
+		Cores:           f.gauge("cluster_cpu_current_cores", "CPU capacity of the nodes that are not being removed."),
+		Memory:          f.gauge("cluster_memory_current_bytes", "Memory capacity of the nodes that are not being removed."),
+		Unneeded:        f.gauge("unneeded_nodes_count", "Nodes whose unneeded timer is running."),
+		CoolingDown:     f.gauge("scale_down_in_cooldown", "1 while removals are paused."),
+
+		Nodes:        f.gauges("nodes_count", "Nodes by class.", "state"),
+		Groups:       f.gauges("node_groups_count", "Groups that the provider reports.", "node_group_type"),
+		PendingPods:  f.gauges("unschedulable_pods_count", "Pending pods before any filter.", "type"),
+		CoreLimits:   f.gauges("cpu_limits_cores", "The bounds of --cores-total.", "direction"),
+		MemoryLimits: f.gauges("memory_limits_bytes", "The bounds of --memory-total.", "direction"),
+		Unremovable:  f.gauges("unremovable_nodes_count", "Nodes that stay, by the number of the reason.", "reason"),
+		LastActivity: f.gauges("last_activity", "Unix time at which a step of the loop last ran.", "activity"),
+		GroupMin:     f.gauges("node_group_min_count", "Minimum size of a group.", "node_group"),
+		GroupMax:     f.gauges("node_group_max_count", "Maximum size of a group.", "node_group"),
+		GroupTarget:  f.gauges("node_group_target_count", "Target size of a group.", "node_group"),
+		GroupHealthy: f.gauges("node_group_healthiness", "1 for a healthy group.", "node_group"),
+		GroupBackoff: f.gauges("node_group_backoff_status", "1 for the reason that a group is backed off for.", "node_group", "reason"),
+
+		Errors:              f.counters("errors_total", "Loops that ended in an error.", "type"),
+		Evictions:           f.counters("evicted_pods_total", "Outcomes of required evictions.", "eviction_result"),
+		Skipped:             f.counters("skipped_scale_events_count", "Times that a resource limit kept a group from being tried.", "direction", "reason"),
+		FailedNodes:         f.counters("failed_node_creations_total", "Nodes that failed scale-ups were meant to add.", "reason"),
+		ScaledUp:            f.nodeCounter("scaled_up_%snodes_total", "Nodes ordered"),
+		FailedScaleUps:      f.nodeCounter("failed_%sscale_ups_total", "Failed scale-ups", "reason"),
+		ScaledDown:          f.nodeCounter("scaled_down_%snodes_total", "Nodes whose deletion the provider accepted", "reason"),
+		UnregisteredRemoved: f.counters("old_unregistered_nodes_removed_count", "Instances deleted for never joining.").WithLabelValues(),
+
+		TemplateInfo:   f.gauges("node_template_info", "1 for each layer that a group's template is made from: provider, learnt or override.", "node_group", "source"),
+		TemplateAge:    f.gauges("node_template_age_seconds", "Time since a live node last stood behind a learnt template.", "node_group"),
+		Waiting:        f.gauges("waiting_nodes_count", "Nodes that are starting or waiting for a driver to return, by what they lack.", "node_group", "waiting_for"),
+		Degraded:       f.gauges("degraded_nodes_count", "Nodes in use with fewer devices than their group's template.", "node_group"),
+		Probes:         f.counters("node_template_probes_total", "Nodes ordered to test a learnt template.", "node_group"),
+		BrokenPromises: f.counters("broken_promises_total", "Times that new nodes did not fit the pods they were bought for.", "node_group"),
+
+		durations: f.NewHistogramVec(prometheus.HistogramOpts{
+			Namespace: namespace, Name: "function_duration_seconds", Help: "Time per step of the loop.",
+			Buckets: prometheus.ExponentialBucketsRange(0.1, 1800, 150),
+		}, []string{"function"}),
+		quantiles: f.NewSummaryVec(prometheus.SummaryOpts{
+			Namespace: namespace, Name: "function_duration_quantile_seconds", Help: "Time per step of the loop, over the past hour.",
+			MaxAge: time.Hour, Objectives: map[float64]float64{0.5: 0.05, 0.9: 0.01, 0.99: 0.001},
+		}, []string{"function"}),
+	}
+	m.startAtZero()
+	return m
+}
+
+// startAtZero creates the series that alerts take a rate of, which would otherwise miss their first increase.
+func (m *Metrics) startAtZero() {
+	for _, kind := range []string{
+		"cloudProviderError", "apiCallError", "internalError", "transientError", "configurationError",
+		"nodeGroupDoesNotExistError", "unexpectedScaleDownStateError",
+	} {
+		m.Errors.WithLabelValues(kind)
+	}
+	for _, reason := range []string{"cloudProviderError", "apiCallError", "timeout"} {
+		m.FailedScaleUps.Add(Hardware{}, 0, reason)
+	}
+	for _, reason := range []string{"unready", "underutilized", "empty"} {
+		m.ScaledDown.Add(Hardware{}, 0, reason)
+	}
+	for _, result := range []string{"succeeded", "failed"} {
+		m.Evictions.WithLabelValues(result)
+	}
+	for _, direction := range []string{"up", "down"} {
+		m.Skipped.WithLabelValues(direction, "CpuResourceLimit")
+		m.Skipped.WithLabelValues(direction, "MemoryResourceLimit")
+	}
+}
+
+// Time starts the clock on a step of the loop, and returns the function that stops it.
+func (m *Metrics) Time(step string) (stop func()) {
+	began := time.Now()
+	return func() {
+		seconds := time.Since(began).Seconds()
+		m.durations.WithLabelValues(step).Observe(seconds)
+		m.quantiles.WithLabelValues(step).Observe(seconds)
+	}
+}
+
+// Activity notes that a step of the loop has run.
+func (m *Metrics) Activity(step string, at time.Time) {
+	m.LastActivity.WithLabelValues(step).Set(float64(at.Unix()))
+}
+
+type factory struct{ promauto.Factory }
+
+func (f factory) gauge(name, help string) prometheus.Gauge {
+	return f.gauges(name, help).WithLabelValues()
+}
+
+func (f factory) gauges(name, help string, labels ...string) *prometheus.GaugeVec {
+	return f.NewGaugeVec(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}, labels)
+}
+
+func (f factory) counters(name, help string, labels ...string) *prometheus.CounterVec {
+	return f.NewCounterVec(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, labels)
+}
