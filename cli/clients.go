@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+)
+
+type clientSettings struct {
+	kubeconfig  string
+	contentType string
+	qps         float64
+	burst       int
+}
+
+// clients each have their own rate limit, so that a flood of events or evictions starves nothing else.
+type clients struct {
+	config                                        *rest.Config
+	kube, housekeeping, events, election, watcher kubernetes.Interface
+	informers                                     informers.SharedInformerFactory
+}
+
+// requestTimeout keeps a connection that has gone silent from holding a loop or a drain for ever.
+const requestTimeout = time.Minute
+
+// startupBurst covers the permission checks and first lists, which would take seconds at the default burst.
+const startupBurst = 150
+
+func connect(ctx context.Context, s clientSettings) (*clients, error) {
+	config, err := restConfig(s)
+	if err != nil {
+		return nil, err
+	}
+	c := &clients{config: config}
+	for target, adjust := range map[*kubernetes.Interface]func(*rest.Config){
+		&c.kube:         func(c *rest.Config) { c.Timeout = requestTimeout },
+		&c.events:       func(c *rest.Config) { c.Timeout = requestTimeout },
+		&c.election:     func(c *rest.Config) { c.Timeout = requestTimeout },
+		&c.housekeeping: func(c *rest.Config) { c.Timeout, c.Burst = requestTimeout, max(c.Burst, startupBurst) },
+		&c.watcher:      func(c *rest.Config) { c.Burst = max(c.Burst, startupBurst) },
+	} {
+		own := rest.CopyConfig(config)
+		adjust(own)
+		if *target, err = kubernetes.NewForConfig(own); err != nil {
+			return nil, fmt.Errorf("building a client for %s: %w", config.Host, err)
+		}
+	}
+	c.informers = informers.NewSharedInformerFactoryWithOptions(c.watcher, 0, informers.WithTransform(dropManagedFields))
+
+	const reachTimeout = 15 * time.Second
+	probe, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	if err := c.housekeeping.Discovery().RESTClient().Get().AbsPath("/version").Do(probe).Error(); err != nil {
+		return nil, fmt.Errorf("cannot reach the API server at %s: %w", config.Host, err)
+	}
+	klog.FromContext(ctx).Info("Connected", "server", config.Host)
+	return c, nil
+}
+
+func restConfig(s clientSettings) (config *rest.Config, err error) {
+	if s.kubeconfig != "" {
+		if config, err = clientcmd.BuildConfigFromFlags("", s.kubeconfig); err != nil {
+			return nil, fmt.Errorf("reading --kubeconfig: %w", err)
+		}
+	} else if config, err = rest.InClusterConfig(); err != nil {
+		return nil, fmt.Errorf("no --kubeconfig was given, and this is not a pod: %w", err)
+	}
+	config.ContentType, config.QPS, config.Burst = s.contentType, float32(s.qps), s.burst
+	return config, nil
+}
+
+// dropManagedFields saves the memory of a field that nothing here reads.
+func dropManagedFields(object any) (any, error) {
+	if accessor, err := meta.Accessor(object); err == nil {
+		accessor.SetManagedFields(nil)
+	}
+	return object, nil
+}

@@ -1,0 +1,118 @@
+// Package cli is the process around the loop: flags, logging, clients, HTTP endpoints, leader election and exit.
+// It is the only importer of concrete providers.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/pflag"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/component-base/logs"
+	logsapi "k8s.io/component-base/logs/api/v1"
+	_ "k8s.io/component-base/logs/json/register" // --logging-format=json
+	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/core"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
+)
+
+// Main runs the autoscaler with these arguments until it is told to stop, and returns the exit code.
+func Main(args []string) int {
+	s, err := parseFlags(args, os.Stdout)
+	if errors.Is(err, pflag.ErrHelp) {
+		return 0
+	} else if err == nil {
+		err = logsapi.ValidateAndApply(s.logging, utilfeature.DefaultFeatureGate)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "cluster-autoscaler:", err)
+		return 2
+	}
+	defer logs.FlushLogs()
+
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT)
+	defer stop()
+	if err := run(ctx, s); err != nil && ctx.Err() == nil {
+		klog.Background().Error(err, "Exiting")
+		return 1
+	}
+	klog.Background().Info("Stopped")
+	return 0
+}
+
+func run(ctx context.Context, s *settings) error {
+	registry, health := prometheus.NewRegistry(), &health{limits: s.health}
+	closeServer, err := serve(s.address, registry, health)
+	if err != nil {
+		return err
+	}
+	defer closeServer()
+
+	clients, err := connect(ctx, s.client)
+	if err != nil {
+		return err
+	}
+	if err := awaitPermissions(ctx, clients, s, health); err != nil {
+		return err
+	}
+	provider, err := providers[s.provider](ctx, cloudprovider.Options{
+		RESTConfig: clients.config, Kube: clients.kube, Nodes: clients.informers.Core().V1().Nodes().Lister(),
+		NodeGroupSpecs: s.nodeGroups, AutoDiscoverySpecs: s.autoDiscovery,
+	})
+	if err != nil {
+		return fmt.Errorf("setting up provider %s: %w", s.provider, err)
+	}
+
+	// Events outlive the signal, so that those about undone work are still sent.
+	eventsCtx, stopEvents := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopEvents()
+	recorder := events.Broadcast(eventsCtx, clients.events.CoreV1(), s.duplicateEvents)
+	work := func(ctx context.Context) error {
+		autoscaler, err := core.New(ctx, s.options, core.Dependencies{
+			Provider: provider, Kube: clients.kube, Housekeeping: clients.housekeeping,
+			Informers: clients.informers, Watcher: clients.watcher, Recorder: recorder, Metrics: registry,
+		})
+		if err != nil {
+			return err
+		}
+		klog.FromContext(ctx).Info("Caches are synced; starting the loop", "provider", s.provider)
+		autoscaler.Run(ctx, core.Schedule{Interval: s.scanInterval, Frequent: s.frequentLoops, Began: health.loopBegan, Ended: health.loopEnded})
+		return nil
+	}
+	if !s.election.LeaderElect {
+		return work(ctx)
+	}
+	return lead(ctx, clients.election, s, recorder, work)
+}
+
+// awaitPermissions stays up, failing the health check, until every required permission is granted.
+func awaitPermissions(ctx context.Context, clients *clients, s *settings, health *health) error {
+	const retry = 5 * time.Second
+	rules := access.Required(s.options)
+	if s.election.LeaderElect {
+		rules = append(rules, access.Rule{
+			Group: "coordination.k8s.io", Resources: "leases", Verbs: "get update", Namespace: s.options.Namespace, Name: s.election.ResourceName,
+		})
+	}
+	for {
+		err := access.Require(ctx, clients.housekeeping, rules...)
+		if !health.notePermissions(err) {
+			return err
+		}
+		klog.FromContext(ctx).Error(err, "Waiting for permissions")
+		select {
+		case <-time.After(retry):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

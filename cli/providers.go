@@ -1,0 +1,13 @@
+package cli
+
+import (
+	"context"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/coreweave"
+)
+
+// providers holds a constructor for each value of --cloud-provider.
+var providers = map[string]func(context.Context, cloudprovider.Options) (cloudprovider.CloudProvider, error){
+	coreweave.Name: coreweave.New,
+}

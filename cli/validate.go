@@ -1,0 +1,51 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"k8s.io/autoscaler/cluster-autoscaler/core"
+)
+
+func providerNames() string { return strings.Join(slices.Sorted(maps.Keys(providers)), ", ") }
+
+// validate finishes what parsing began, and returns the first thing that is wrong.
+func (s *settings) validate(flags *pflag.FlagSet) error {
+	older, _ := flags.GetStringArray("ignore-taint") // the flag exists
+	s.options.Taints.Startup = append(s.options.Taints.Startup, older...)
+
+	if providers[s.provider] == nil {
+		return fmt.Errorf("--cloud-provider: there is no provider %q; there are: %s", s.provider, providerNames())
+	}
+	if err := core.Validate(s.options); err != nil {
+		return fmt.Errorf("--expander: %w", err)
+	}
+	for _, name := range s.options.Pods.BypassedSchedulers {
+		if allowed := s.options.Pods.AllowedSchedulers; len(allowed) > 0 && !slices.Contains(allowed, name) {
+			return fmt.Errorf("--bypassed-scheduler-names has %q, which --allowed-scheduler-names lacks", name)
+		}
+	}
+	if s.scanInterval <= 0 {
+		return errors.New("--scan-interval must be above 0")
+	}
+	if s.election.LeaderElect && s.election.ResourceLock != "leases" {
+		return errors.New("--leader-elect-resource-lock must be leases")
+	}
+	var err error
+	flags.Visit(func(f *pflag.Flag) {
+		numeric := slices.Contains([]string{"duration", "int", "float64"}, f.Value.Type())
+		if numeric && strings.HasPrefix(f.Value.String(), "-") && !slices.Contains(mayBeNegative, f.Name) {
+			err = cmp.Or(err, fmt.Errorf("--%s must not be negative", f.Name))
+		}
+	})
+	return err
+}
+
+// mayBeNegative are the numeric flags for which a negative value has a meaning.
+var mayBeNegative = []string{"expendable-pods-priority-cutoff", "kube-client-qps", "max-graceful-termination-sec", "max-nodes-total"}
