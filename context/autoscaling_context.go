@@ -23,8 +23,8 @@ type AutoscalingContext struct {
 	Kube          kubernetes.Interface
 	Listers       Listers
 	Recorder      events.Recorder
-	// NodeInfos holds each group's template by id. Only the loop's goroutine may touch it.
-	NodeInfos map[string]*TemplateNodeInfo
+	// TemplateNodeInfoRegistry says what each group's next node will look like.
+	TemplateNodeInfoRegistry *TemplateNodeInfoRegistry
 }
 
 // Listers serve the kinds that the simulator's snapshot does not hold.

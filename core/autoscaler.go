@@ -99,7 +99,7 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	a.learner = templates.NewLearner(options, a.snapshot, listers, store, templates.NewOverrides(a.watches.overrides, deps.Recorder))
 	a.AutoscalingContext = &cacontext.AutoscalingContext{
 		Options: options, CloudProvider: deps.Provider, Kube: deps.Kube, Listers: listers, Recorder: recorder,
-		NodeInfos: map[string]*cacontext.TemplateNodeInfo{},
+		TemplateNodeInfoRegistry: cacontext.NewTemplateNodeInfoRegistry(a.learner),
 	}
 
 	rules := drain.Rules{Options: options, Listers: listers}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -41,22 +42,27 @@ func (a *Autoscaler) observe(ctx context.Context, now time.Time) (*report.Loop, 
 	return loop, nil
 }
 
-// judge computes the templates, and classes the nodes by them.
+// judge classes the nodes and recomputes the templates. Each needs the other: a template says when a node has
+// started, and only nodes that have may teach.
 func (a *Autoscaler) judge(ctx context.Context, loop *report.Loop) {
-	cluster := loop.Cluster
-	a.readiness.Prejudge(cluster)
-	clear(a.NodeInfos)
+	cluster, registry := loop.Cluster, a.TemplateNodeInfoRegistry
+	before := registry.GetNodeInfos()
+	// A group that is new to this process gets its template first. Until then only a node's age settles it.
+	if slices.ContainsFunc(cluster.Groups, func(g *observed.Group) bool { return before[g.ID()] == nil }) {
+		a.readiness.Prejudge(cluster)
+		_ = registry.Recompute(ctx, cluster.Groups, cluster.Now) // the next call meets the same errors
+		before = registry.GetNodeInfos()
+	}
+	a.readiness.JudgeAll(cluster)
+	if err := registry.Recompute(ctx, cluster.Groups, cluster.Now); err != nil {
+		klog.FromContext(ctx).Error(err, "Some groups keep their last template")
+	}
+	loop.Templates = registry.GetNodeInfos()
 	for _, group := range cluster.Groups {
-		template, err := a.learner.Template(ctx, group, cluster.Now)
-		if err != nil {
-			klog.FromContext(ctx).Error(err, "The template is incomplete", "group", group.Name())
-		}
-		if template != nil {
-			a.NodeInfos[group.ID()] = template
+		if was, is := before[group.ID()], loop.Templates[group.ID()]; was == nil || is == nil || was.Expected.Version != is.Expected.Version {
+			a.readiness.Judge(group.Nodes, cluster.Now)
 		}
 	}
-	loop.Templates = a.NodeInfos
-	a.readiness.JudgeAll(cluster)
 }
 
 // read asks the provider everything that this loop needs to know, once.

@@ -222,7 +222,8 @@ func (w *world) resize(p *pool, target int) {
 }
 
 func (w *world) template(p *pool) *cacontext.TemplateNodeInfo {
-	return w.autoscaler.NodeInfos[p.ID()]
+	template, _ := w.autoscaler.TemplateNodeInfoRegistry.GetNodeInfo(p.ID())
+	return template
 }
 
 // metric returns a series, written as in "waiting_nodes_count id-gpu devices" with label values in order of name.

@@ -153,7 +153,8 @@ func (p *ReadinessProcessor) templateOf(node *observed.Node) *cacontext.Template
 	if node.Group == nil {
 		return nil
 	}
-	return p.autoscaling.NodeInfos[node.Group.ID()]
+	template, _ := p.autoscaling.TemplateNodeInfoRegistry.GetNodeInfo(node.Group.ID())
+	return template
 }
 
 // obstacles lists what keeps pods off the node, whatever it is equipped with.

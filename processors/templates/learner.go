@@ -23,7 +23,7 @@ import (
 // unlistedRetention keeps a lesson through a spell in which its group is not autoscaled.
 const unlistedRetention = 30 * 24 * time.Hour
 
-// Learner computes templates. The goroutine that owns the snapshot owns it too.
+// Learner is the source of the template registry. The goroutine that owns the snapshot owns it too.
 type Learner struct {
 	options   config.Options
 	gpus      gpu.Drivers

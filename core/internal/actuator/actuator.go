@@ -79,7 +79,7 @@ func sleep(ctx context.Context, d time.Duration) error {
 }
 
 func (a *Actuator) hardwareOf(group *observed.Group) metrics.Hardware {
-	template, ok := a.NodeInfos[group.ID()]
+	template, ok := a.TemplateNodeInfoRegistry.GetNodeInfo(group.ID())
 	if !ok {
 		return metrics.Hardware{}
 	}
