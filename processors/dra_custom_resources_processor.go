@@ -1,8 +1,6 @@
 package processors
 
 import (
-	"context"
-
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
@@ -10,21 +8,24 @@ import (
 
 // DraCustomResourcesProcessor tells which DRA devices a node has yet to publish. A node is often Ready well before
 // its driver; were it taken for finished, its pods would stay pending and the group would grow again.
-type DraCustomResourcesProcessor struct{}
+type DraCustomResourcesProcessor struct {
+	registry *cacontext.TemplateNodeInfoRegistry
+}
 
-// NewDraCustomResourcesProcessor returns a processor that asks the provider.
-func NewDraCustomResourcesProcessor(*cacontext.AutoscalingContext) *DraCustomResourcesProcessor {
-	return &DraCustomResourcesProcessor{}
+// NewDraCustomResourcesProcessor returns a processor that reads the context's registry.
+func NewDraCustomResourcesProcessor(autoscaling *cacontext.AutoscalingContext) *DraCustomResourcesProcessor {
+	return &DraCustomResourcesProcessor{registry: autoscaling.TemplateNodeInfoRegistry}
 }
 
 // MissingDevices returns the devices of the group's template that are neither published nor held.
 func (p *DraCustomResourcesProcessor) MissingDevices(group *observed.Group, published devices.Inventory, held []devices.Allocation) devices.Inventory {
-	template, err := group.TemplateNodeInfo(context.Background())
-	if err != nil {
+	// Not the provider's template: few providers know which drivers a cluster runs.
+	template, ok := p.registry.GetNodeInfo(group.ID())
+	if !ok {
 		return nil
 	}
 	var missing devices.Inventory
-	for _, want := range devices.FromSlices(template.Slices) {
+	for _, want := range template.Expected.Devices {
 		have := published.Driver(want.Name)
 		missing = missing.With(want.Missing(have, have.Hidden(held)))
 	}
