@@ -16,6 +16,7 @@ import (
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
 
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 )
 
@@ -23,8 +24,9 @@ import (
 type settings struct {
 	options config.Options
 
-	provider                  string
-	nodeGroups, autoDiscovery []string
+	provider string
+	// cloud is completed once there are clients.
+	cloud cloudprovider.Options
 
 	scanInterval    time.Duration
 	frequentLoops   bool
@@ -68,8 +70,11 @@ func newFlags() (*settings, *pflag.FlagSet) {
 func (s *settings) addProcessFlags(f *pflag.FlagSet) {
 	o := &s.options
 	f.StringVar(&s.provider, "cloud-provider", "gce", "The provider to drive: "+providerNames()+".")
-	f.StringArrayVar(&s.nodeGroups, "nodes", nil, "A static node group, as min:max:name, for providers that take them.")
-	f.StringArrayVar(&s.autoDiscovery, "node-group-auto-discovery", nil, "A rule for finding node groups, for providers that take them.")
+	f.StringArrayVar(&s.cloud.NodeGroupSpecs, "nodes", nil, "A static node group, as min:max:name, for providers that take them.")
+	f.StringArrayVar(&s.cloud.AutoDiscoverySpecs, "node-group-auto-discovery", nil, "A rule for finding node groups, for providers that take them.")
+	f.StringVar(&s.cloud.CloudConfig, "cloud-config", "", "Path of the provider's configuration file.")
+	f.StringVar(&s.cloud.ClusterName, "cluster-name", "", "The cluster's name, for providers that need it.")
+	f.StringVar(&s.cloud.UserAgent, "user-agent", "cluster-autoscaler", "User-Agent of calls to the cloud.")
 	f.DurationVar(&s.scanInterval, "scan-interval", 10*time.Second, "Longest pause between two loops.")
 	f.BoolVar(&s.frequentLoops, "frequent-loops-enabled", true, "Start a loop early after scaling, or when a pod has just become unschedulable.")
 

@@ -64,10 +64,8 @@ func run(ctx context.Context, s *settings) error {
 	if err := awaitPermissions(ctx, clients, s, health); err != nil {
 		return err
 	}
-	provider, err := providers[s.provider](ctx, cloudprovider.Options{
-		RESTConfig: clients.config, Kube: clients.kube, Nodes: clients.informers.Core().V1().Nodes().Lister(),
-		NodeGroupSpecs: s.nodeGroups, AutoDiscoverySpecs: s.autoDiscovery,
-	})
+	s.cloud.RESTConfig, s.cloud.Kube, s.cloud.Nodes = clients.config, clients.kube, clients.informers.Core().V1().Nodes().Lister()
+	provider, err := providers[s.provider](ctx, s.cloud)
 	if err != nil {
 		return fmt.Errorf("setting up provider %s: %w", s.provider, err)
 	}
@@ -86,6 +84,7 @@ func run(ctx context.Context, s *settings) error {
 		}
 		klog.FromContext(ctx).Info("Caches are synced; starting the loop", "provider", s.provider)
 		autoscaler.Run(ctx, core.Schedule{Interval: s.scanInterval, Frequent: s.frequentLoops, Began: health.loopBegan, Ended: health.loopEnded})
+		closeProvider(context.WithoutCancel(ctx), provider)
 		return nil
 	}
 	if !s.election.LeaderElect {
@@ -113,6 +112,17 @@ func awaitPermissions(ctx context.Context, clients *clients, s *settings, health
 		case <-time.After(retry):
 		case <-ctx.Done():
 			return ctx.Err()
+		}
+	}
+}
+
+func closeProvider(ctx context.Context, provider cloudprovider.CloudProvider) {
+	const timeout = 5 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if closer, ok := provider.(cloudprovider.Closer); ok {
+		if err := closer.Close(ctx); err != nil {
+			klog.FromContext(ctx).Error(err, "The provider did not close cleanly")
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package cloudprovider is the contract between the autoscaler's core and a cloud.
-// Each provider lives in a folder below it. It imports no other layer of the autoscaler.
+// Each provider lives in a folder below it. Of the autoscaler it imports only the options.
 package cloudprovider
 
 import (
@@ -75,4 +75,6 @@ type Options struct {
 	// NodeGroupSpecs and AutoDiscoverySpecs are the values of --nodes and --node-group-auto-discovery.
 	NodeGroupSpecs     []string
 	AutoDiscoverySpecs []string
+	// CloudConfig, ClusterName and UserAgent are the values of --cloud-config, --cluster-name and --user-agent.
+	CloudConfig, ClusterName, UserAgent string
 }

@@ -141,4 +141,8 @@ type Group struct {
 	IgnoreDaemonSets                              bool
 	UnneededTime, UnreadyTime                     time.Duration
 	ProvisionTime, StartupTime                    time.Duration
+	// ZeroOrMax makes the group atomic: it is at 0 or at its maximum, and never between.
+	ZeroOrMax bool
+	// KeepPartial lets an atomic group keep the instances that arrived when others fail.
+	KeepPartial bool
 }

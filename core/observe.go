@@ -88,10 +88,7 @@ func (a *Autoscaler) read(ctx context.Context, now time.Time) (*report.Loop, err
 	machines := map[string]cloudprovider.InstanceState{}
 	for _, nodeGroup := range a.CloudProvider.NodeGroups() {
 		group := &observed.Group{NodeGroup: nodeGroup, Options: a.Options.GroupDefaults}
-		if group.Target, group.Err = nodeGroup.TargetSize(ctx); group.Err == nil {
-			group.Machines, group.Err = nodeGroup.Instances(ctx)
-		}
-		if group.Err != nil {
+		if group.Err = readGroup(ctx, group); group.Err != nil {
 			klog.FromContext(ctx).Error(group.Err, "The group is left alone in this loop", "group", group.Name())
 		}
 		for _, machine := range group.Machines {
@@ -106,6 +103,23 @@ func (a *Autoscaler) read(ctx context.Context, now time.Time) (*report.Loop, err
 	}
 	a.actuator.MarkNodes(cluster)
 	return &report.Loop{Cluster: cluster, Underway: a.actuator.Underway(now)}, nil
+}
+
+func readGroup(ctx context.Context, group *observed.Group) (err error) {
+	if group.Target, err = group.TargetSize(ctx); err != nil {
+		return fmt.Errorf("reading the target: %w", err)
+	}
+	if group.Machines, err = group.Instances(ctx); err != nil {
+		return fmt.Errorf("listing instances: %w", err)
+	}
+	if configurable, ok := group.NodeGroup.(cloudprovider.ConfigurableGroup); ok {
+		own, err := configurable.Options(ctx, group.Options)
+		if err != nil {
+			return fmt.Errorf("reading the group's options: %w", err)
+		}
+		group.Options = own
+	}
+	return nil
 }
 
 // place finds a node's group, and whether its machine is on its way out.

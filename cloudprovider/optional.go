@@ -1,0 +1,37 @@
+package cloudprovider
+
+import (
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+)
+
+// The interfaces in this file are optional. The core finds them by type assertion.
+
+// Pricer is a provider that knows prices, which the price expander needs.
+type Pricer interface {
+	// NodePrice is the cost of a node like this one, which may be a template, over the period.
+	NodePrice(ctx context.Context, node *corev1.Node, from, to time.Time) (float64, error)
+	// PodPrice is the least that the pod's requests could cost over the period.
+	PodPrice(ctx context.Context, pod *corev1.Pod, from, to time.Time) (float64, error)
+}
+
+// Closer is a provider with something to release. Close is called once, when a leader stops cleanly.
+type Closer interface {
+	Close(ctx context.Context) error
+}
+
+// ConfigurableGroup is a group with options of its own (O1).
+type ConfigurableGroup interface {
+	// Options returns the defaults with the group's own values laid over them. It is called in every loop.
+	// After an error the group is left alone for that loop.
+	Options(ctx context.Context, defaults config.Group) (config.Group, error)
+}
+
+// ForceDeleter is a group that can delete instances even if that takes it below its minimum.
+type ForceDeleter interface {
+	ForceDeleteNodes(ctx context.Context, nodes []*corev1.Node) error
+}
