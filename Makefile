@@ -5,6 +5,21 @@ export CGO_ENABLED := 0
 
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := _build/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+HELM_VERSION := v4.3.3
+PINNED_HELM := _build/helm-$(HELM_VERSION)/helm
+CHART := charts/cluster-autoscaler
+
+ifndef VERSION
+VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+endif
+STAMP := -X k8s.io/autoscaler/cluster-autoscaler/internal/version.stamped=$(VERSION)
+
+# Releases carry the commit's date rather than the clock's, so that two builds of one commit are the same.
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
+PLATFORMS ?= linux/amd64 linux/arm64
+RELEASE_BINARIES := $(PLATFORMS:%=_build/release/%/cluster-autoscaler)
+pack = rm -rf $(2) && cd hack/release && go run . $(1) -version '$(VERSION)' -epoch $(SOURCE_DATE_EPOCH) -license ../../LICENSE \
+	-out ../../$(2) $(foreach platform,$(PLATFORMS),$(platform)=../../_build/release/$(platform)/cluster-autoscaler)
 
 KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2; exit }' hack/controlplane/go.mod)
 KUBE_VERSION_PARTS := $(subst ., ,$(KUBE_VERSION:v%=%))
@@ -20,11 +35,13 @@ absolute = $(if $(filter /%,$(firstword $(1))),$(1),$(CURDIR)/$(1))
 RIG_NEEDS := $(if $(AUTOSCALER),,build) $(if $(KUBEBUILDER_ASSETS),,controlplane)
 RIG_ENV := AUTOSCALER="$(call absolute,$(or $(AUTOSCALER),cluster-autoscaler))" \
 	KUBEBUILDER_ASSETS="$(call absolute,$(or $(KUBEBUILDER_ASSETS),$(CONTROL_PLANE)))"
+HELM_NEEDS := $(if $(HELM),,$(PINNED_HELM))
+HELM_COMMAND := $(if $(HELM),$(if $(findstring /,$(HELM)),$(call absolute,$(HELM)),$(HELM)),$(CURDIR)/$(PINNED_HELM))
 
 # Each end-to-end case has a control plane of its own. Two cores carry this many.
 E2E_PARALLEL ?= 4
 
-.PHONY: help build controlplane test test-unit test-e2e lint demo patch-series clean
+.PHONY: help build image dist controlplane test test-unit test-e2e lint lint-chart demo patch-series clean $(RELEASE_BINARIES)
 # The end-to-end cases have time limits, so nothing may compile beside them.
 .NOTPARALLEL:
 
@@ -33,7 +50,13 @@ help: ## List the targets
 
 build: ## Build ./cluster-autoscaler
 	@echo "Building cluster-autoscaler: a few minutes the first time, seconds afterwards."
-	go build -o cluster-autoscaler .
+	go build -ldflags '$(STAMP)' -o cluster-autoscaler .
+
+image: $(RELEASE_BINARIES) ## Build the OCI image into _build/image, without Docker
+	$(call pack,image,_build/image)
+
+dist: $(RELEASE_BINARIES) ## Build the release archives and their checksums into _build/dist
+	$(call pack,archives,_build/dist)
 
 demo: $(RIG_NEEDS) ## Watch a GPU pool grow and shrink on a local control plane (STAY=1 keeps it up)
 	@go build -o _build/demo ./test/demo
@@ -51,15 +74,21 @@ test-unit: ## Run the unit tests with the race detector
 		echo "No C compiler found, and the race detector needs one: running the unit tests without -race."; \
 		set -x; go test ./...; \
 	fi
+	cd hack/release && go test ./...
 
-test-e2e: $(RIG_NEEDS) ## Run the end-to-end tests (RUN=regexp picks cases)
-	$(RIG_ENV) go test -tags e2e -v -count 1 -timeout 30m -parallel $(E2E_PARALLEL) -run '$(value RUN)' ./test/e2e
+test-e2e: $(RIG_NEEDS) $(HELM_NEEDS) ## Run the end-to-end tests (RUN=regexp picks cases)
+	$(RIG_ENV) HELM="$(HELM_COMMAND)" go test -tags e2e -v -count 1 -timeout 30m -parallel $(E2E_PARALLEL) -run '$(value RUN)' ./test/e2e
 
-lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint on all code
-	go vet -tags e2e ./...
-	$(GOLANGCI_LINT) run ./...
-	cd hack/controlplane && go vet ./...
-	cd hack/controlplane && ../../$(GOLANGCI_LINT) run --config ../../.golangci.yml ./...
+lint: $(GOLANGCI_LINT) lint-chart ## Run go vet and golangci-lint on all code, and helm lint
+	@for module in . $(dir $(wildcard hack/*/go.mod)); do \
+		[ -n "$$(find $$module -name '*.go')" ] || continue; \
+		(set -x; cd $$module && go vet -tags e2e ./... && "$(CURDIR)/$(GOLANGCI_LINT)" run --config "$(CURDIR)/.golangci.yml" ./...) || exit 1; \
+	done
+
+lint-chart: $(HELM_NEEDS) ## Run helm lint with the chart's defaults and with each example
+	@for values in $(CHART)/values.yaml $(CHART)/examples/*.yaml; do \
+		(set -x; "$(HELM_COMMAND)" lint --strict --quiet --values $$values $(CHART)) || exit 1; \
+	done
 
 controlplane: $(CONTROL_PLANE_LINKS) ## Build etcd and the Kubernetes control plane into _build/controlplane
 
@@ -68,6 +97,10 @@ patch-series: ## Export the template registry's commits into _build/patch-series
 
 clean: ## Remove everything that was built
 	rm -rf _build cluster-autoscaler
+
+$(RELEASE_BINARIES): _build/release/%/cluster-autoscaler:
+	@echo "Building cluster-autoscaler for $*: several minutes the first time."
+	GOOS=$(*D) GOARCH=$(*F) go build -trimpath -buildvcs=false -ldflags '-s -w $(STAMP)' -o $@ .
 
 $(CONTROL_PLANE_LINKS): | $(CONTROL_PLANE)/controlplane
 	@ln -sf controlplane $@
@@ -80,3 +113,7 @@ $(CONTROL_PLANE)/controlplane: $(wildcard hack/controlplane/*.go hack/controlpla
 $(GOLANGCI_LINT):
 	@echo "Installing golangci-lint $(GOLANGCI_LINT_VERSION) into $(@D): a few minutes the first time."
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(PINNED_HELM):
+	@echo "Installing helm $(HELM_VERSION) into $(@D): a few minutes the first time. To use your own instead, set HELM."
+	GOBIN="$(CURDIR)/$(@D)" go install helm.sh/helm/v4/cmd/helm@$(HELM_VERSION)

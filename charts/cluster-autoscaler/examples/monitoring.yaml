@@ -1,0 +1,8 @@
+serviceMonitor:
+  enabled: true
+  selector: {release: kube-prometheus-stack}
+prometheusRule:
+  enabled: true
+  additionalLabels: {release: kube-prometheus-stack}
+grafanaDashboard:
+  enabled: true

@@ -1,0 +1,95 @@
+{{/* Helm reads every number as a float, and would print a million as 1e+06. */}}
+{{- define "cluster-autoscaler.scalar" -}}
+{{ if kindIs "string" . }}{{ . }}{{ else }}{{ toJson . }}{{ end }}
+{{- end }}
+
+{{/* A value that may be given as YAML text or as a map, as text. */}}
+{{- define "cluster-autoscaler.text" -}}
+{{ if kindIs "string" . }}{{ . }}{{ else }}{{ toYaml . }}{{ end }}
+{{- end }}
+
+{{/* The provider's configuration file that the chart mounts, as JSON: volume and file. Empty if there is none. */}}
+{{- define "cluster-autoscaler.cloudConfig" -}}
+{{- if .Values.cloudConfigPath }}
+{}
+{{- else if eq .Values.cloudProvider "verdacloud" }}
+{{- $secret := .Values.verdacloud.configSecret }}
+{{- if not $secret }}{{ fail "verdacloud needs verdacloud.configSecret or cloudConfigPath" }}{{ end }}
+{{- $items := list (dict "key" .Values.verdacloud.configKey "path" "config.json") }}
+{{- dict "file" "config.json" "volume" (dict "secret" (dict "secretName" $secret "items" $items)) | toJson }}
+{{- else if eq .Values.cloudProvider "externalgrpc" }}
+{{- $name := print (include "cluster-autoscaler.fullname" .) "-provider" }}
+{{- dict "file" "config.yaml" "volume" (dict "configMap" (dict "name" $name)) | toJson }}
+{{- else }}
+{}
+{{- end }}
+{{- end }}
+
+{{/* The binary's arguments, as a JSON list. */}}
+{{- define "cluster-autoscaler.arguments" -}}
+{{- $args := list (print "--cloud-provider=" .Values.cloudProvider) (print "--namespace=" .Release.Namespace) }}
+{{- with .Values.cloudConfigPath }}{{ $args = append $args (print "--cloud-config=" .) }}{{ end }}
+{{- with (include "cluster-autoscaler.cloudConfig" . | fromJson).file }}
+  {{- $args = append $args (print "--cloud-config=/etc/cluster-autoscaler/provider/" .) }}
+{{- end }}
+{{- with .Values.autoDiscovery.clusterName }}{{ $args = append $args (print "--cluster-name=" .) }}{{ end }}
+{{- range .Values.autoscalingGroups }}
+  {{- if ne $.Values.cloudProvider "verdacloud" }}
+    {{- fail (printf "autoscalingGroups has no effect on %s, which sets its groups' bounds itself" $.Values.cloudProvider) }}
+  {{- end }}
+  {{- if gt (int .minSize) (int .maxSize) }}{{ fail (printf "autoscalingGroups: minSize of %s is above its maxSize" .name) }}{{ end }}
+  {{- $args = append $args (printf "--nodes=%d:%d:%s" (int .minSize) (int .maxSize) (list .instanceType .name .hostnamePrefix | compact | join ":")) }}
+{{- end }}
+{{- range $key, $value := .Values.extraArgs }}
+  {{- $arg := print "--" (splitList "_" $key | first) }}
+  {{- if not (kindIs "invalid" $value) }}{{ $arg = print $arg "=" (include "cluster-autoscaler.scalar" $value) }}{{ end }}
+  {{- $args = append $args $arg }}
+{{- end }}
+{{- concat $args (.Values.customArgs | default list) | toJson }}
+{{- end }}
+
+{{/*
+What the arguments mean for the other objects, as JSON. They are read as the binary reads them, and the defaults
+are the binary's. The name of an object that is not in use is empty.
+*/}}
+{{- define "cluster-autoscaler.settings" -}}
+{{- $flags := dict
+  "address" ":8085"
+  "leader-elect-resource-name" "cluster-autoscaler"
+  "status-config-map-name" "cluster-autoscaler-status"
+  "template-config-map-name" "cluster-autoscaler-templates"
+  "template-override-config-map-name" "cluster-autoscaler-template-overrides" }}
+{{- $open := "" }}
+{{- range include "cluster-autoscaler.arguments" . | fromJsonArray }}
+  {{- if hasPrefix "--" . }}
+    {{- $parts := trimPrefix "--" . | splitn "=" 2 }}
+    {{- $name := replace "_" "-" $parts._0 }}
+    {{- $_ := set $flags $name (contains "=" . | ternary $parts._1 "true") }}
+    {{- $open = contains "=" . | ternary "" $name }}
+  {{- else if $open }}
+    {{- $_ := set $flags $open . }}
+    {{- $open = "" }}
+  {{- end }}
+{{- end }}
+{{- if ne (get $flags "cloud-provider") .Values.cloudProvider }}
+  {{- fail "choose the provider with cloudProvider, not with an argument: its permissions and Secrets depend on it" }}
+{{- end }}
+{{- $on := dict }}
+{{- range list "leader-elect" "write-status-configmap" "scale-down-enabled" "enable-dynamic-resource-allocation" }}
+  {{- $_ := set $on . (not (has (get $flags . | lower) (list "false" "f" "0"))) }}
+{{- end }}
+{{- $port := splitList ":" $flags.address | last | atoi }}
+{{- if not $port }}{{ fail (printf "--address=%s must end in a port number, for the probes" $flags.address) }}{{ end }}
+{{- dict
+  "namespace" $flags.namespace
+  "port" $port
+  "scaleDown" (get $on "scale-down-enabled")
+  "dra" (get $on "enable-dynamic-resource-allocation")
+  "schedulerConfig" (get $flags "scheduler-config-file")
+  "lease" (get $on "leader-elect" | ternary (get $flags "leader-elect-resource-name") "")
+  "status" (get $on "write-status-configmap" | ternary (get $flags "status-config-map-name") "")
+  "templates" (get $flags "template-config-map-name")
+  "overrides" (get $flags "template-override-config-map-name")
+  "priorities" (get $flags "expander" | splitList "," | has "priority" | ternary "cluster-autoscaler-priority-expander" "")
+  | toJson }}
+{{- end }}

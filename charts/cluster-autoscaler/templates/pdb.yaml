@@ -1,0 +1,9 @@
+{{- with .Values.podDisruptionBudget }}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "cluster-autoscaler.metadata" (dict "root" $ "annotations" .annotations) }}
+spec:
+  {{- pick . (kindIs "invalid" .minAvailable | ternary "maxUnavailable" "minAvailable") | toYaml | nindent 2 }}
+  selector:
+    matchLabels: {{- include "cluster-autoscaler.selector" $ | nindent 6 }}
+{{- end }}

@@ -1,0 +1,162 @@
+image:
+  # A placeholder, since no public registry has the image. Build and push it as docs/install.md shows.
+  repository: registry.invalid/cluster-autoscaler
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # As sha256:..., which "make image" prints. It wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# coreweave, verdacloud or externalgrpc. The examples folder has values for each.
+cloudProvider: coreweave
+# A provider configuration that you mount yourself. It replaces verdacloud.configSecret and the externalgrpc values.
+cloudConfigPath: ""
+autoDiscovery:
+  # Passed as --cluster-name.
+  clusterName: ""
+
+# Verda's node groups, each with name, minSize, maxSize, instanceType and an optional hostnamePrefix.
+# The other providers find their groups themselves.
+autoscalingGroups: []
+
+verdacloud:
+  # A Secret with the keys VERDA_CLIENT_ID and VERDA_CLIENT_SECRET.
+  # It may also have MASTER_IP, MASTER_PORT, JOIN_TOKEN and JOIN_HASH_FULL, for the start-up script.
+  credentialsSecret: ""
+  # A Secret with the JSON configuration under configKey. It may be the same Secret.
+  configSecret: ""
+  configKey: config.json
+
+externalgrpc:
+  # The provider's host:port.
+  address: ""
+  # The deadline of each call.
+  timeout: 5s
+  # A Secret with tls.crt, tls.key and ca.crt, for mutual TLS. Without it, calls are not encrypted.
+  tlsSecret: ""
+
+# Flags, without their dashes. A key is cut at its first "_", so startup-taint_1 and startup-taint_2 repeat a flag.
+# The roles, the ConfigMaps and the port follow these and customArgs.
+extraArgs:
+  v: 1
+# Whole arguments, which come last.
+customArgs: []
+
+# Template overrides by group name, each a map or YAML text. If empty, the ConfigMap is yours to manage.
+templateOverrides: {}
+# Patterns by priority, as a map or YAML text. It needs "priority" in extraArgs.expander.
+expanderPriorities: {}
+priorityConfigMapAnnotations: {}
+
+rbac:
+  create: true
+  annotations: {}
+  # More rules for the ClusterRole.
+  additionalRules: []
+  serviceAccount:
+    create: true
+    name: ""
+    annotations: {}
+    automountServiceAccountToken: true
+
+# Variables by name. The last two take {name, key}, where key defaults to the variable's name.
+extraEnv: {}
+extraEnvConfigMaps: {}
+extraEnvSecrets: {}
+# Names of objects whose keys all become variables.
+envFromConfigMap: ""
+envFromSecret: ""
+extraVolumes: []
+extraVolumeMounts: []
+# Secrets to mount by volume name, each with mountPath, and optionally the Secret's name and items.
+extraVolumeSecrets: {}
+
+nameOverride: ""
+fullnameOverride: ""
+# Labels for every object.
+additionalLabels: {}
+deployment:
+  annotations: {}
+# One replica leads, and the others stand by.
+replicaCount: 1
+revisionHistoryLimit: 10
+updateStrategy: {}
+podAnnotations: {}
+podLabels: {}
+initContainers: []
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+hostNetwork: false
+dnsPolicy: ClusterFirst
+dnsConfig: {}
+# Memory grows with the number of pods and nodes, so there is no limit by default.
+resources:
+  requests:
+    cpu: 100m
+    memory: 300Mi
+securityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+containerSecurityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+# Timing of the probes of /health-check. null turns one off.
+livenessProbe:
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  periodSeconds: 10
+  timeoutSeconds: 5
+
+# minAvailable, if set, replaces maxUnavailable. null turns the budget off.
+podDisruptionBudget:
+  maxUnavailable: 1
+  annotations: {}
+
+service:
+  create: true
+  type: ClusterIP
+  clusterIP: ""
+  servicePort: 8085
+  portName: http
+  annotations: {}
+  labels: {}
+
+# This and prometheusRule need the Prometheus Operator's CRDs. An empty namespace means the release's.
+serviceMonitor:
+  enabled: false
+  namespace: ""
+  # Labels by which your Prometheus selects its ServiceMonitors.
+  selector: {}
+  annotations: {}
+  interval: 30s
+  path: /metrics
+  relabelings: []
+  metricRelabelings: []
+
+prometheusRule:
+  enabled: false
+  namespace: ""
+  additionalLabels: {}
+  interval: ""
+  # Include the alerts of files/alerts.yaml.
+  defaultRules: true
+  # Rules of your own.
+  rules: []
+
+# A ConfigMap with files/dashboard.json, for Grafana's dashboard sidecar.
+grafanaDashboard:
+  enabled: false
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
