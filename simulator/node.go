@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+	schedulerutil "k8s.io/kubernetes/pkg/scheduler/util"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
 )
@@ -92,8 +93,17 @@ func (s *Snapshot) attach(node *Node, pod *Pod) {
 func (s *Snapshot) detach(node *Node, pod *Pod) {
 	i := slices.Index(node.pods, pod)
 	node.pods = slices.Delete(node.pods, i, i+1)
-	// The only error is a pod that is not on the node, which the line above rules out.
+	ports := node.info.UsedPorts.Len()
+	// The only error is a pod that is not on the node, which the lines above rule out.
 	_ = node.info.RemovePod(klog.Background(), pod.Pod)
+	// Ports are a set, and a pod's successor can be seen on the node before the pod has left it.
+	if node.info.UsedPorts.Len() < ports {
+		for _, other := range node.pods {
+			for _, port := range schedulerutil.GetHostPorts(other.Pod) {
+				node.info.UsedPorts.Add(port.HostIP, string(port.Protocol), port.HostPort)
+			}
+		}
+	}
 	s.countVolumeClaims(pod, -1)
 	s.reindex(node)
 }
