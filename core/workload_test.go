@@ -84,7 +84,7 @@ func (w *world) podsOf(a *app) []*corev1.Pod {
 // runControllers keeps each app at its size, and ends pods whose time is up.
 func (w *world) runControllers() {
 	for _, pod := range list(w, func(pod *corev1.Pod) bool {
-		return pod.DeletionTimestamp != nil && !time.Now().Before(pod.DeletionTimestamp.Time)
+		return pod.DeletionTimestamp != nil && len(pod.Finalizers) == 0 && !time.Now().Before(pod.DeletionTimestamp.Time)
 	}) {
 		w.removePod(pod)
 	}
@@ -133,7 +133,7 @@ func (w *world) removePod(pod *corev1.Pod) {
 // removeNode asserts invariant 3: only pods that go with their node are left on it.
 func (w *world) removeNode(name string) {
 	for _, pod := range w.podsOn(name) {
-		if !podkind.Resident(pod) && !podkind.Expendable(pod, w.options.Pods.ExpendableBelow) && pod.DeletionTimestamp == nil {
+		if !podkind.Resident(pod) && !podkind.Expendable(pod, w.options.Pods.ExpendableBelow) && pod.DeletionTimestamp == nil && !podkind.Finished(pod) {
 			w.t.Errorf("node %s was removed under pod %s", name, pod.Name)
 		}
 		w.removePod(pod)

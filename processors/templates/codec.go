@@ -10,14 +10,20 @@ import (
 	"maps"
 )
 
-// maxDecodedSize is far above what a megabyte of real lessons unpacks to.
-const maxDecodedSize = 64 << 20
+// maxDecodedSize bounds the memory that stored data can claim. Writing keeps within it too.
+const maxDecodedSize = 16 << 20
 
-func encode(stored document) []byte {
+// encode returns the stored form, and its size when unpacked.
+func encode(stored document) (data []byte, unpacked int) {
+	text, _ := json.Marshal(stored) // the types are plain data
+	return pack(text), len(text)
+}
+
+func pack(text []byte) []byte {
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)
-	// Neither can fail: the types are plain data, and the target is memory.
-	_ = json.NewEncoder(writer).Encode(stored)
+	// Writing to memory does not fail.
+	_, _ = writer.Write(text)
 	_ = writer.Close()
 	return packed.Bytes()
 }

@@ -162,7 +162,7 @@ func place(object *corev1.ConfigMap, stored document) (notes []string, err error
 
 // fit encodes the document within the room. Groups at zero have first claim, as they cannot be learnt again.
 func fit(stored document, room int) (data []byte, left []string) {
-	if data = encode(stored); len(data) <= room {
+	if data, unpacked := encode(stored); len(data) <= room && unpacked <= maxDecodedSize {
 		return data, nil
 	}
 	all := stored.Groups
@@ -176,14 +176,16 @@ func fit(stored document, room int) (data []byte, left []string) {
 		return 0
 	}
 	stored.Groups = map[string]*lesson{}
-	room -= len(encode(stored))
+	data, unpacked := encode(stored)
+	room -= len(data)
 	for _, id := range slices.SortedFunc(maps.Keys(all), func(a, b string) int { return cmp.Or(cmp.Compare(claim(a), claim(b)), cmp.Compare(a, b)) }) {
 		// Lessons compress better together than apart, so their sizes alone are a safe bound.
-		if size := len(encode(document{Groups: map[string]*lesson{id: all[id]}})); size <= room {
-			stored.Groups[id], room = all[id], room-size
+		if alone, text := encode(document{Groups: map[string]*lesson{id: all[id]}}); len(alone) <= room && unpacked+text <= maxDecodedSize {
+			stored.Groups[id], room, unpacked = all[id], room-len(alone), unpacked+text
 		} else {
 			left = append(left, id)
 		}
 	}
-	return encode(stored), left
+	data, _ = encode(stored)
+	return data, left
 }
