@@ -5,9 +5,11 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/coreweave"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/externalgrpc"
 )
 
 // providers holds a constructor for each value of --cloud-provider.
 var providers = map[string]func(context.Context, cloudprovider.Options) (cloudprovider.CloudProvider, error){
-	coreweave.Name: coreweave.New,
+	coreweave.Name:    coreweave.New,
+	externalgrpc.Name: externalgrpc.New,
 }

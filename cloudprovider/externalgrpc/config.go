@@ -1,0 +1,109 @@
+package externalgrpc
+
+import (
+	"errors"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/yamlfield"
+)
+
+const defaultTimeout = 5 * time.Second
+
+// settings is the content of --cloud-config.
+type settings struct {
+	// target is the address in gRPC's syntax, and host the name that the server's certificate must have.
+	target, host      string
+	cert, key, cacert string
+	timeout           time.Duration
+}
+
+func readSettings(logger klog.Logger, path string) (settings, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return settings{}, err
+	}
+	root, err := yamlfield.Parse(string(text))
+	if err != nil {
+		return settings{}, err
+	}
+	fields := knownFields(logger, root, "address", "cert", "key", "cacert", "grpc_timeout")
+	s := settings{
+		cert: readPath(fields["cert"]), key: readPath(fields["key"]), cacert: readPath(fields["cacert"]),
+		timeout: readTimeout(fields["grpc_timeout"]),
+	}
+	if address := fields["address"]; address.IsSet() {
+		s.target, s.host = readAddress(address)
+	}
+	switch {
+	case root.Err() != nil:
+		return settings{}, root.Err()
+	case s.target == "":
+		return settings{}, errors.New("field address: is required")
+	case s.cert != "" && s.key == "":
+		return settings{}, errors.New("field key: is required with cert")
+	case s.cert != "" && s.cacert == "":
+		return settings{}, errors.New("field cacert: is required with cert")
+	case s.cert == "" && s.key+s.cacert != "":
+		logger.Error(nil, "The connection to the provider is NOT encrypted: key and cacert have no effect without cert", "file", path)
+	}
+	return s, nil
+}
+
+// knownFields lets other keys pass, since upstream does and people's files have them.
+func knownFields(logger klog.Logger, root yamlfield.Field, names ...string) map[string]yamlfield.Field {
+	fields := map[string]yamlfield.Field{}
+	for key, value := range root.Entries {
+		name := strings.ToLower(key)
+		if _, twice := fields[name]; twice {
+			value.Fail("is given twice")
+		}
+		if !slices.Contains(names, name) {
+			logger.Error(nil, "Ignoring an unknown key of --cloud-config", "key", key, "known", names)
+			continue
+		}
+		fields[name] = value
+	}
+	return fields
+}
+
+func readAddress(field yamlfield.Field) (target, host string) {
+	address := field.Required()
+	host, port, err := net.SplitHostPort(address)
+	if err == nil && (host == "unix" || host == "unix-abstract") && port != "" {
+		return address, host
+	}
+	if number, _ := net.LookupPort("tcp", port); err != nil || number == 0 {
+		field.Fail("%q is not host:port, [IPv6]:port or unix:///path", address)
+	}
+	host, _, _ = strings.Cut(host, "%")
+	// With passthrough the name is looked up at each dial, whereas gRPC's own resolver would remember it.
+	return (&url.URL{Scheme: "passthrough", Path: "/" + address}).String(), host
+}
+
+// readPath keeps a pasted key out of the error about a file of that name.
+func readPath(field yamlfield.Field) string {
+	const pemStart, pemStartInBase64 = "-----BEGIN", "LS0tLS1CRUdJT"
+	path := field.Text()
+	if strings.Contains(path, pemStart) || strings.HasPrefix(path, pemStartInBase64) {
+		field.Fail("must be the path of a PEM file, not its content")
+	}
+	return path
+}
+
+func readTimeout(field yamlfield.Field) time.Duration {
+	if field.Text() == "" {
+		return defaultTimeout
+	}
+	timeout, err := time.ParseDuration(strings.ToLower(field.Text()))
+	if err != nil || timeout <= 0 {
+		field.Fail("%q is not a positive duration with a unit, such as 5s", field.Text())
+	}
+	return timeout
+}

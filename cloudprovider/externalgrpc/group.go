@@ -1,0 +1,158 @@
+package externalgrpc
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	pb "k8s.io/autoscaler/cluster-autoscaler/internal/externalgrpcpb"
+)
+
+const (
+	outOfResourcesClass = 1
+	// deletionLag is how long a deleted instance may still be listed before the server is taken to have kept it.
+	deletionLag = 5 * time.Minute
+)
+
+// group is one id of the server's. It lives for as long as the server lists that id.
+type group struct {
+	provider *provider
+	id       string
+	// writeLock is held by sending to it, so that a waiting write can be cancelled.
+	writeLock chan struct{}
+
+	// provider.mu guards the rest.
+
+	minSize, maxSize int
+	lastOptions      *config.Group
+	// deleted dates the instances that the server has agreed to delete.
+	deleted map[string]time.Time
+}
+
+var _ cloudprovider.ConfigurableGroup = (*group)(nil)
+
+func newGroup(p *provider, id string) *group {
+	return &group{provider: p, id: id, writeLock: make(chan struct{}, 1), deleted: map[string]time.Time{}}
+}
+
+func (g *group) ID() string { return g.id }
+
+func (g *group) Name() string { return g.id }
+
+func (g *group) MinSize() int {
+	g.provider.mu.Lock()
+	defer g.provider.mu.Unlock()
+	return g.minSize
+}
+
+func (g *group) MaxSize() int {
+	g.provider.mu.Lock()
+	defer g.provider.mu.Unlock()
+	return g.maxSize
+}
+
+func (g *group) TargetSize(ctx context.Context) (int, error) {
+	return g.provider.targets.get(ctx, g, g.askTarget)
+}
+
+func (g *group) askTarget(ctx context.Context) (int, error) {
+	reply, err := g.provider.server.NodeGroupTargetSize(ctx, &pb.NodeGroupTargetSizeRequest{Id: g.id})
+	if target := reply.GetTargetSize(); target < 0 {
+		return 0, fmt.Errorf("NodeGroupTargetSize: the server answered %d", target)
+	}
+	return int(reply.GetTargetSize()), err
+}
+
+func (g *group) Instances(ctx context.Context) ([]cloudprovider.Instance, error) {
+	return g.provider.instances.get(ctx, g, g.askInstances)
+}
+
+func (g *group) askInstances(ctx context.Context) ([]cloudprovider.Instance, error) {
+	p := g.provider
+	reply, err := p.server.NodeGroupNodes(ctx, &pb.NodeGroupNodesRequest{Id: g.id})
+	if err != nil {
+		return nil, err
+	}
+	var instances []cloudprovider.Instance
+	listed := sets.New[string]()
+	for _, entry := range reply.GetInstances() {
+		if id := entry.GetId(); id == "" || listed.Has(id) {
+			p.warn(ctx, warning{"Skipping an instance whose id is empty or repeated", g.id, id})
+			continue
+		}
+		listed.Insert(entry.GetId())
+		instances = append(instances, g.decodeInstance(ctx, entry))
+	}
+
+	// Many servers go on listing a deleted instance as before. A second deletion could lower the target again.
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(g.deleted, func(id string, at time.Time) bool { return !listed.Has(id) || time.Since(at) > deletionLag })
+	for i, instance := range instances {
+		if _, deleted := g.deleted[instance.ID]; deleted {
+			instances[i] = cloudprovider.Instance{ID: instance.ID, State: cloudprovider.InstanceDeleting}
+		}
+	}
+	return instances, nil
+}
+
+// decodeInstance reads an unknown state as running, which the core takes to mean nothing but "should have a Node".
+func (g *group) decodeInstance(ctx context.Context, entry *pb.Instance) cloudprovider.Instance {
+	instance := cloudprovider.Instance{ID: entry.GetId(), State: cloudprovider.InstanceRunning}
+	switch entry.GetStatus().GetInstanceState() {
+	case pb.InstanceStatus_instanceCreating:
+		instance.State = cloudprovider.InstanceCreating
+	case pb.InstanceStatus_instanceDeleting:
+		instance.State = cloudprovider.InstanceDeleting
+	}
+	info := entry.GetStatus().GetErrorInfo()
+	if info.GetErrorCode() == "" {
+		return instance
+	}
+	failure := &cloudprovider.Failure{Class: cloudprovider.OtherFailure, Code: info.GetErrorCode(), Message: info.GetErrorMessage()}
+	if info.GetInstanceErrorClass() == outOfResourcesClass {
+		failure.Class = cloudprovider.OutOfResources
+	}
+	if instance.State == cloudprovider.InstanceCreating {
+		instance.Failure = failure
+	} else {
+		g.provider.warn(ctx, warning{"An instance that is not being created has an error", g.id, instance.ID + ": " + failure.Error()})
+	}
+	return instance
+}
+
+func (g *group) TemplateNodeInfo(ctx context.Context) (*cloudprovider.Template, error) {
+	template, err := g.provider.templates.get(ctx, g, g.askTemplate)
+	if template == nil && err == nil {
+		return nil, cloudprovider.ErrNoTemplate
+	}
+	return template, err
+}
+
+// askTemplate returns nil if the server has none, since that is an answer to keep.
+func (g *group) askTemplate(ctx context.Context) (*cloudprovider.Template, error) {
+	reply, err := g.provider.server.NodeGroupTemplateNodeInfo(ctx, &pb.NodeGroupTemplateNodeInfoRequest{Id: g.id})
+	if err != nil && status.Code(err) != codes.Unimplemented {
+		return nil, err
+	}
+	data := reply.GetNodeBytes()
+	if len(data) == 0 {
+		data = reply.GetNodeInfo()
+	}
+	if len(data) == 0 {
+		return nil, nil
+	}
+	node := &corev1.Node{}
+	if err := node.Unmarshal(data); err != nil {
+		return nil, fmt.Errorf("NodeGroupTemplateNodeInfo: the reply is no Node in bare protobuf: %w", err)
+	}
+	return &cloudprovider.Template{Node: node}, nil
+}

@@ -1,0 +1,223 @@
+package externalgrpc
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	pb "k8s.io/autoscaler/cluster-autoscaler/internal/externalgrpcpb"
+)
+
+// readAll asks what the core asks in one loop.
+func (w *world) readAll() {
+	w.t.Helper()
+	for _, g := range w.provider.NodeGroups() {
+		_, err := g.TargetSize(w.ctx)
+		w.must(err)
+		_, err = g.Instances(w.ctx)
+		w.must(err)
+		_, err = g.TemplateNodeInfo(w.ctx)
+		w.must(err)
+		_, err = g.(cloudprovider.ConfigurableGroup).Options(w.ctx, defaults)
+		w.must(err)
+	}
+	for _, node := range w.informer.List() {
+		_, err := w.provider.NodeGroupForNode(w.ctx, node.(*corev1.Node))
+		w.must(err)
+	}
+}
+
+func after(d time.Duration) hook {
+	return func(_ context.Context, serve func() (any, error)) (any, error) {
+		time.Sleep(d)
+		return serve()
+	}
+}
+
+func TestFault6FailedRefreshKeepsTheGroups(t *testing.T) {
+	for _, method := range []string{"Refresh", "NodeGroups"} {
+		simulate(t, method, func(w *world) {
+			before := w.refresh()
+			w.on(method, refuse(codes.Unknown))
+			w.wantError(w.provider.Refresh(w.ctx), method+": ")
+			w.want("groups", len(w.provider.NodeGroups()), 1)
+			w.on(method, nil)
+			w.want("same group", w.refresh() == before, true)
+		})
+	}
+}
+
+func TestFault7Caching(t *testing.T) {
+	simulate(t, "each question is asked once per loop", func(w *world) {
+		w.addNode("")
+		for loop := 1; loop <= 2; loop++ {
+			w.refresh()
+			w.readAll()
+			w.readAll()
+			for _, method := range []string{"Refresh", "NodeGroups", "NodeGroupTargetSize", "NodeGroupNodes", "NodeGroupTemplateNodeInfo", "NodeGroupGetOptions"} {
+				w.wantCalls(method, loop)
+			}
+			w.wantCalls("NodeGroupForNode", 3*loop)
+		}
+		w.wantCalls("GPULabel", 1)
+		w.want("GPU label", w.provider.GPULabel(), "example.com/gpu")
+	})
+	simulate(t, "a refresh asks ahead, 16 at a time", func(w *world) {
+		w.addPool("b", 0, 200, 150)
+		w.refresh()
+		w.readAll()
+		w.on("", after(time.Second))
+		start := time.Now()
+		w.refresh()
+		w.readAll()
+		const serial, parallel = 2, 2*4 + 152
+		w.want("virtual time", time.Since(start), (serial+parallel/16)*time.Second)
+	})
+	simulate(t, "a slow look-up holds no other up", func(w *world) {
+		w.refresh()
+		w.on("NodeGroupForNode", hang)
+		late := w.addNode("a")
+		go func() { _, _ = w.provider.NodeGroupForNode(w.ctx, late) }()
+		synctest.Wait()
+		start := time.Now()
+		_, err := w.provider.NodeGroupForNode(w.ctx, w.Settle("a")[0])
+		w.must(err)
+		w.want("virtual time", time.Since(start), time.Duration(0))
+	})
+	simulate(t, "an error is served once, and spares the rest", func(w *world) {
+		w.on("NodeGroupTargetSize", hang)
+		w.refresh()
+		w.on("NodeGroupTargetSize", nil)
+		_, err := w.group().TargetSize(w.ctx)
+		w.wantError(err, "DeadlineExceeded")
+		w.want("target", w.target(), 2)
+	})
+	simulate(t, "a reading from before a write is not kept", func(w *world) {
+		w.refresh()
+		w.must(w.group().IncreaseSize(w.ctx, 1))
+		w.on("NodeGroupTargetSize", func(_ context.Context, serve func() (any, error)) (any, error) {
+			w.on("NodeGroupTargetSize", nil)
+			defer time.Sleep(time.Second)
+			return serve()
+		})
+		go func() { _, _ = w.group().TargetSize(w.ctx) }()
+		synctest.Wait()
+		w.must(w.group().IncreaseSize(w.ctx, 1))
+		time.Sleep(2 * time.Second)
+		w.want("target", w.target(), 4)
+	})
+	simulate(t, "a server that falls silent ends the refresh", func(w *world) {
+		w.addPool("b", 0, 1000, 1000)
+		w.on("NodeGroupForNode", hang)
+		start := time.Now()
+		w.wantError(w.provider.Refresh(w.ctx), "stopped answering")
+		w.want("virtual time", time.Since(start), 2*defaultTimeout)
+		time.Sleep(defaultTimeout)
+	})
+	simulate(t, "a server that refuses many nodes does not", func(w *world) {
+		w.addPool("b", 0, 100, 100)
+		w.on("NodeGroupForNode", refuse(codes.Internal))
+		w.refresh()
+		_, err := w.provider.NodeGroupForNode(w.ctx, w.Settle("b")[0])
+		w.wantError(err, "refused")
+	})
+	simulate(t, "the GPU label is asked for until it is known", func(w *world) {
+		w.on("GPULabel", refuse(codes.Unimplemented))
+		w.refresh()
+		w.want("GPU label", w.provider.GPULabel(), "")
+		w.on("GPULabel", nil)
+		w.refresh()
+		w.want("GPU label", w.provider.GPULabel(), "example.com/gpu")
+	})
+}
+
+func TestFault13RepliesAreChecked(t *testing.T) {
+	simulate(t, "groups", func(w *world) {
+		w.addPool("b", 0, 1, 0)
+		w.on("NodeGroups", reply(&pb.NodeGroupsResponse{NodeGroups: []*pb.NodeGroup{
+			{Id: "b", MaxSize: 2}, {MaxSize: 1}, {Id: "a", MinSize: 1, MaxSize: 3}, {Id: "a", MaxSize: 9},
+			{Id: "inverted", MinSize: 2, MaxSize: 1}, {Id: "negative", MinSize: -1},
+		}}))
+		w.refresh()
+		w.refresh()
+		var got []string
+		for _, g := range w.provider.NodeGroups() {
+			got = append(got, fmt.Sprint(g.MinSize(), ":", g.MaxSize(), ":", g.ID()))
+		}
+		w.want("groups", got, []string{"1:3:a", "0:2:b"})
+		w.wantLogged("Skipping a group", 4)
+	})
+	simulate(t, "membership", func(w *world) {
+		w.refresh()
+		g, err := w.provider.NodeGroupForNode(w.ctx, w.Settle("a")[0])
+		w.want("the listed object", err == nil && g == w.group(), true)
+		for range 2 {
+			g, err = w.provider.NodeGroupForNode(w.ctx, w.addNode("unlisted"))
+			w.want("no group", err == nil && g == nil, true)
+		}
+		w.wantLogged("does not list", 1)
+	})
+	simulate(t, "target", func(w *world) {
+		w.on("NodeGroupTargetSize", raw(integer(1, -1)))
+		w.refresh()
+		_, err := w.group().TargetSize(w.ctx)
+		w.wantError(err, "answered -1")
+	})
+	simulate(t, "instances", func(w *world) {
+		const creating = pb.InstanceStatus_instanceCreating
+		w.on("NodeGroupNodes", reply(&pb.NodeGroupNodesResponse{Instances: []*pb.Instance{
+			{}, {Id: "bare"}, {Id: "bare"}, instance("odd state", 7, "", 0), instance("going", pb.InstanceStatus_instanceDeleting, "", 0),
+			instance("no code", creating, "", 1), instance("sold out", creating, "Quota", 1), instance("odd class", creating, "Odd", 5),
+		}}))
+		w.refresh()
+		w.want("instances", w.instances(), []cloudprovider.Instance{
+			{ID: "bare"}, {ID: "odd state"}, {ID: "going", State: cloudprovider.InstanceDeleting}, {ID: "no code", State: cloudprovider.InstanceCreating},
+			{ID: "sold out", State: cloudprovider.InstanceCreating, Failure: &cloudprovider.Failure{Class: cloudprovider.OutOfResources, Code: "Quota", Message: "why"}},
+			{ID: "odd class", State: cloudprovider.InstanceCreating, Failure: &cloudprovider.Failure{Class: cloudprovider.OtherFailure, Code: "Odd", Message: "why"}},
+		})
+	})
+}
+
+func TestFault14ErrorWithoutStateIsOnlyLogged(t *testing.T) {
+	simulate(t, "unspecified", func(w *world) {
+		w.on("NodeGroupNodes", reply(&pb.NodeGroupNodesResponse{Instances: []*pb.Instance{instance("i", pb.InstanceStatus_unspecified, "Quota", 1)}}))
+		w.refresh()
+		w.refresh()
+		w.want("instances", w.instances(), []cloudprovider.Instance{{ID: "i"}})
+		w.wantLogged("OutOfResource.Quota: why", 1)
+	})
+}
+
+func TestCloseSendsCleanup(t *testing.T) {
+	simulate(t, "once", func(w *world) {
+		w.on("Cleanup", raw(""))
+		w.must(w.provider.(cloudprovider.Closer).Close(w.ctx))
+		w.wantCalls("Cleanup", 1)
+		w.wantError(w.provider.Refresh(w.ctx), "closing")
+	})
+}
+
+// BenchmarkLoop is one loop's reading of 5,000 nodes in 50 groups over loopback, from a server that takes 1 ms a call.
+func BenchmarkLoop(b *testing.B) {
+	w := newWorld(b)
+	for i := range 50 {
+		w.addPool(fmt.Sprint(i), 0, 100, 100)
+	}
+	w.on("", after(time.Millisecond))
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	w.must(err)
+	w.serve(listener)
+	_, err = w.build("address: " + listener.Addr().String())
+	w.must(err)
+	for b.Loop() {
+		w.refresh()
+		w.readAll()
+	}
+}
