@@ -3,7 +3,6 @@ package externalgrpc
 import (
 	"context"
 	"fmt"
-	"maps"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -33,14 +32,20 @@ type group struct {
 
 	minSize, maxSize int
 	lastOptions      *config.Group
-	// deleted dates the instances that the server has agreed to delete.
-	deleted map[string]time.Time
+	// deleted holds what the server has agreed to delete, by instance id, since a repeat could lower the target again.
+	deleted map[string]*deletion
+}
+
+type deletion struct {
+	at time.Time
+	// unlisted means that the instance has gone, so one that is listed under its id is new.
+	unlisted bool
 }
 
 var _ cloudprovider.ConfigurableGroup = (*group)(nil)
 
 func newGroup(p *provider, id string) *group {
-	return &group{provider: p, id: id, writeLock: make(chan struct{}, 1), deleted: map[string]time.Time{}}
+	return &group{provider: p, id: id, writeLock: make(chan struct{}, 1), deleted: map[string]*deletion{}}
 }
 
 func (g *group) ID() string { return g.id }
@@ -92,12 +97,17 @@ func (g *group) askInstances(ctx context.Context) ([]cloudprovider.Instance, err
 		instances = append(instances, g.decodeInstance(ctx, entry))
 	}
 
-	// Many servers go on listing a deleted instance as before. A second deletion could lower the target again.
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	maps.DeleteFunc(g.deleted, func(id string, at time.Time) bool { return !listed.Has(id) || time.Since(at) > deletionLag })
+	for id, d := range g.deleted {
+		if time.Since(d.at) > deletionLag || d.unlisted && listed.Has(id) {
+			delete(g.deleted, id)
+		}
+		d.unlisted = !listed.Has(id)
+	}
+	// A server may go on listing a deleted instance as it was.
 	for i, instance := range instances {
-		if _, deleted := g.deleted[instance.ID]; deleted {
+		if g.deleted[instance.ID] != nil {
 			instances[i] = cloudprovider.Instance{ID: instance.ID, State: cloudprovider.InstanceDeleting}
 		}
 	}

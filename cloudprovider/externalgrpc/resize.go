@@ -1,6 +1,7 @@
 package externalgrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,7 +75,7 @@ func (g *group) DeleteNodes(ctx context.Context, nodes []*corev1.Node) error {
 		g.provider.mu.Lock()
 		defer g.provider.mu.Unlock()
 		for _, node := range chosen {
-			g.deleted[node.GetProviderID()] = time.Now()
+			g.deleted[cmp.Or(node.GetProviderID(), node.GetName())] = &deletion{at: time.Now()}
 		}
 		return nil
 	})
@@ -95,6 +96,9 @@ func (g *group) choose(ctx context.Context, nodes []*corev1.Node) ([]*pb.Externa
 	seen := sets.New[nodeKey]()
 	for _, node := range nodes {
 		state, listed := states[node.Spec.ProviderID]
+		if state == cloudprovider.InstanceDeleting || seen.Has(keyOf(node)) || g.wasDeleted(node) {
+			continue
+		}
 		if !listed {
 			owner, err := g.provider.NodeGroupForNode(ctx, node)
 			if err != nil {
@@ -104,12 +108,16 @@ func (g *group) choose(ctx context.Context, nodes []*corev1.Node) ([]*pb.Externa
 				return nil, fmt.Errorf("node %s does not belong to it", node.Name)
 			}
 		}
-		if state != cloudprovider.InstanceDeleting && !seen.Has(keyOf(node)) {
-			seen.Insert(keyOf(node))
-			chosen = append(chosen, encodeNode(node))
-		}
+		seen.Insert(keyOf(node))
+		chosen = append(chosen, encodeNode(node))
 	}
 	return chosen, nil
+}
+
+func (g *group) wasDeleted(node *corev1.Node) bool {
+	g.provider.mu.Lock()
+	defer g.provider.mu.Unlock()
+	return g.deleted[cmp.Or(node.Spec.ProviderID, node.Name)] != nil
 }
 
 // write gives change a fresh target. A group has one write at a time, so that the target tells that write's fate.

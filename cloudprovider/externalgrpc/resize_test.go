@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	corev1 "k8s.io/api/core/v1"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 )
@@ -74,8 +75,31 @@ func TestResourceExhaustedIsALackOfCapacity(t *testing.T) {
 	})
 }
 
-func TestDeletedInstanceThatStaysListed(t *testing.T) {
-	simulate(t, "counts as deleting for a while", func(w *world) {
+func TestDeletionsAreRemembered(t *testing.T) {
+	simulate(t, "a node that outlives its instance is not deleted again, but a new instance of that id is", func(w *world) {
+		w.refresh()
+		nodes := w.Settle("a")[:1]
+		w.on("NodeGroupDeleteNodes", raw(""))
+		w.must(w.group().DeleteNodes(w.ctx, nodes))
+		w.on("NodeGroupNodes", raw(""))
+		w.refresh()
+		w.must(w.group().DeleteNodes(w.ctx, nodes))
+		w.wantCalls("NodeGroupDeleteNodes", 1)
+
+		w.on("NodeGroupNodes", nil)
+		w.must(w.group().DeleteNodes(w.ctx, nodes))
+		w.wantCalls("NodeGroupDeleteNodes", 2)
+	})
+	simulate(t, "nodes without a provider ID are told apart", func(w *world) {
+		w.refresh()
+		w.on("NodeGroupDeleteNodes", raw(""))
+		for _, node := range w.Settle("a") {
+			node.Spec.ProviderID = ""
+			w.must(w.group().DeleteNodes(w.ctx, []*corev1.Node{node}))
+		}
+		w.wantCalls("NodeGroupDeleteNodes", 2)
+	})
+	simulate(t, "an instance that stays listed counts as deleting for a while", func(w *world) {
 		w.refresh()
 		w.must(w.group().DeleteNodes(w.ctx, w.Settle("a")[:1]))
 		w.want("state", w.instances()[0].State, cloudprovider.InstanceDeleting)
