@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"encoding/json"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -12,6 +13,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/specs-go"
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
@@ -20,34 +24,63 @@ const user = "65532:65532"
 
 // writeImage writes an OCI layout with one entry: an index of the Linux binaries' images.
 func (r release) writeImage(folder string, report io.Writer) error {
-	var images []mutate.IndexAddendum
+	path, err := layout.Write(folder, empty.Index)
+	if err != nil {
+		return fmt.Errorf("creating the layout: %w", err)
+	}
+	// Tools that copy an index encode it again with these types. Starting from them keeps the digest.
+	index := oci.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeImageIndex}
 	for _, b := range r.binaries {
 		if b.os != "linux" {
 			continue
 		}
-		image, err := r.image(b)
+		descriptor, err := r.writePlatform(path, b)
 		if err != nil {
-			return fmt.Errorf("making the image for %s: %w", b.arch, err)
+			return fmt.Errorf("writing the image for %s: %w", b.arch, err)
 		}
-		images = append(images, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: b.os, Architecture: b.arch}}})
+		index.Manifests = append(index.Manifests, descriptor)
 	}
-	if len(images) == 0 {
+	if len(index.Manifests) == 0 {
 		return fmt.Errorf("an image needs a Linux binary, and none of the %d given is one", len(r.binaries))
 	}
-	index := mutate.AppendManifests(empty.Index, images...)
-	path, err := layout.Write(folder, empty.Index)
-	if err == nil {
-		err = path.AppendIndex(index, layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": r.version}))
-	}
+	hash, err := r.writeIndex(path, index)
 	if err != nil {
-		return fmt.Errorf("writing the layout: %w", err)
+		return fmt.Errorf("writing the index: %w", err)
 	}
-	digest, err := index.Digest()
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintln(report, r.version, digest)
+	_, err = fmt.Fprintln(report, r.version, hash)
 	return err
+}
+
+func (r release) writeIndex(path layout.Path, index oci.Index) (v1.Hash, error) {
+	text, err := json.Marshal(index)
+	if err != nil {
+		return v1.Hash{}, err
+	}
+	hash, size, err := v1.SHA256(bytes.NewReader(text))
+	if err != nil {
+		return v1.Hash{}, err
+	}
+	if err := path.WriteBlob(hash, io.NopCloser(bytes.NewReader(text))); err != nil {
+		return v1.Hash{}, err
+	}
+	return hash, path.AppendDescriptor(v1.Descriptor{
+		MediaType: types.OCIImageIndex, Digest: hash, Size: size, Annotations: map[string]string{oci.AnnotationRefName: r.version},
+	})
+}
+
+func (r release) writePlatform(path layout.Path, b binary) (oci.Descriptor, error) {
+	image, err := r.image(b)
+	if err != nil {
+		return oci.Descriptor{}, err
+	}
+	manifest, err := image.RawManifest()
+	if err != nil {
+		return oci.Descriptor{}, err
+	}
+	return oci.Descriptor{
+		MediaType: oci.MediaTypeImageManifest, Digest: digest.FromBytes(manifest), Size: int64(len(manifest)),
+		Platform: &oci.Platform{OS: b.os, Architecture: b.arch},
+	}, path.WriteImage(image)
 }
 
 func (r release) image(b binary) (v1.Image, error) {
@@ -77,11 +110,7 @@ func (r release) image(b binary) (v1.Image, error) {
 		OS: b.os, Architecture: b.arch, Created: created, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{
 			User: user, WorkingDir: "/", Cmd: []string{"/" + program},
-			Labels: map[string]string{
-				"org.opencontainers.image.title":    program,
-				"org.opencontainers.image.version":  r.version,
-				"org.opencontainers.image.licenses": "Apache-2.0",
-			},
+			Labels: map[string]string{oci.AnnotationTitle: program, oci.AnnotationVersion: r.version, oci.AnnotationLicenses: "Apache-2.0"},
 		},
 	})
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"compress/gzip"
 	"crypto/sha256"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
 func must[T any](value T, err error) T {
@@ -70,6 +72,11 @@ func TestImageRunsEachLinuxBinaryAsUpstreamsDoes(t *testing.T) {
 		t.Fatal(err)
 	}
 	index := must(top.ImageIndex(must(top.IndexManifest()).Manifests[0].Digest))
+	var decoded oci.Index
+	text := must(index.RawManifest())
+	if err := json.Unmarshal(text, &decoded); err != nil || !bytes.Equal(text, must(json.Marshal(decoded))) {
+		t.Errorf("a copy of the index would get another digest (error %v): %s", err, text)
+	}
 	var platforms []string
 	for _, descriptor := range must(index.IndexManifest()).Manifests {
 		platform, image := descriptor.Platform.String(), must(index.Image(descriptor.Digest))
