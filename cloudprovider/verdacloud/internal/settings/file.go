@@ -1,0 +1,199 @@
+package settings
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/internal/script"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/yamlfield"
+)
+
+// object is the fields of a JSON object, by their proper names.
+type object = map[string]yamlfield.Field
+
+// inherited lists the keys that are allowed both globally and in a group.
+func inherited(more ...string) []string {
+	return append(more, "availableLocations", "billingConfig", "osVolumeSize", "labels", "taints")
+}
+
+var jsonString = regexp.MustCompile(`"([^"\\]|\\.)*"`)
+
+// parseDocument holds JSON to JSON's grammar. Read as YAML, a comment or a curly quote would become an unknown key,
+// which is only a warning.
+func parseDocument(data []byte) (yamlfield.Field, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil || !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+		return yamlfield.Field{}, errors.New("is not text in UTF-8, or in UTF-16 with a byte order mark")
+	}
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+	if strings.TrimSpace(text) == "" {
+		return yamlfield.Field{}, errors.New("is empty")
+	}
+	if fault, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(text), new(json.RawMessage))); ok {
+		return yamlfield.Field{}, fmt.Errorf("line %d is not valid JSON: %w", 1+strings.Count(text[:max(fault.Offset-1, 0)], "\n"), fault)
+	}
+	// YAML lacks some of JSON's escapes, and does not indent with tabs.
+	text = jsonString.ReplaceAllStringFunc(text, func(quoted string) string {
+		var value string
+		_ = json.Unmarshal([]byte(quoted), &value) // the whole text is valid
+		return strconv.QuoteToASCII(value)
+	})
+	root, err := yamlfield.Parse(strings.ReplaceAll(text, "\t", " "))
+	if err == nil && !root.IsMap() {
+		err = errors.New("must be a JSON object")
+	}
+	return root, err
+}
+
+func (s *Settings) readFile(data []byte, env func(string) string) error {
+	root, err := parseDocument(data)
+	if err != nil {
+		return err
+	}
+	global := s.object(root, "", inherited("image", "sshKeyIDs", "startupScript", "startupScriptEnv", "debug", "clusterName", "groups")...)
+	s.Debug = readBool(global["debug"]) || s.Debug
+	s.ClusterName = cmp.Or(global["clusterName"].Text(), s.ClusterName)
+	if faults := validation.IsValidLabelValue(s.ClusterName); len(faults) > 0 {
+		global["clusterName"].Fail("%q (by default --cluster-name) cannot be a label's value: %s", s.ClusterName, faults[0])
+	}
+	for _, key := range global["sshKeyIDs"].Items() {
+		s.SSHKeyIDs = append(s.SSHKeyIDs, key.Required())
+	}
+	if len(s.SSHKeyIDs) == 0 {
+		global["sshKeyIDs"].Fail("needs at least one key")
+	}
+	s.readScript(global["startupScript"], s.readVariables(global["startupScriptEnv"], env))
+
+	defaults := Group{Contract: "PAY_AS_YOU_GO", OSGigabytes: minOSGigabytes}
+	s.overlay(&defaults, global, "")
+	if len(defaults.Locations) == 0 {
+		global["availableLocations"].Fail("needs at least one location")
+	}
+	images, own := s.object(global["image"], "image.", "gpu", "cpu"), s.groupEntries(global["groups"])
+	for _, g := range s.Groups {
+		g.Locations, g.Contract, g.OSGigabytes = defaults.Locations, defaults.Contract, defaults.OSGigabytes
+		g.Labels, g.Taints = maps.Clone(defaults.Labels), slices.Clone(defaults.Taints)
+		if entry, ok := own[g]; ok {
+			s.readGroup(g, entry)
+		}
+		image := images["cpu"]
+		if g.HasGPUs() {
+			image = images["gpu"]
+		}
+		if g.Image = image.Text(); g.Image == "" {
+			image.Fail("is required by group %s", g.Name)
+		}
+		if err := cmp.Or(root.Err(), s.checkGroup(g)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// object warns about unknown keys, since files written for other builds of the provider have some.
+func (s *Settings) object(field yamlfield.Field, path string, names ...string) object {
+	for key := range field.Entries {
+		if !slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, key) }) {
+			s.warn("the key %s%s is unknown, and is ignored", path, key)
+			names = append(names, key)
+		}
+	}
+	return field.Struct(names...)
+}
+
+func (s *Settings) groupEntries(field yamlfield.Field) map[*Group]yamlfield.Field {
+	entries := map[*Group]yamlfield.Field{}
+	for name, entry := range field.Entries {
+		i := slices.IndexFunc(s.Groups, func(g *Group) bool { return strings.EqualFold(g.Name, name) })
+		if i < 0 {
+			s.warn("groups.%s has no --nodes flag, and is ignored", name)
+			continue
+		}
+		if _, twice := entries[s.Groups[i]]; twice {
+			entry.Fail("is given twice")
+		}
+		entries[s.Groups[i]] = entry
+	}
+	return entries
+}
+
+func (s *Settings) readGroup(g *Group, entry yamlfield.Field) {
+	path := "groups." + g.Name + "."
+	fields := s.object(entry, path, inherited("additionalVolumes", "keepAdditionalVolumes")...)
+	s.overlay(g, fields, path)
+	g.KeepVolumes = readBool(fields["keepAdditionalVolumes"])
+	for _, item := range fields["additionalVolumes"].Items() {
+		g.Volumes = append(g.Volumes, readVolume(s.object(item, path+"additionalVolumes[].", "name", "size", "type")))
+	}
+}
+
+func (s *Settings) checkGroup(g *Group) error {
+	const safeLength, maxLength = 60, 63
+	longest := 0
+	for _, location := range g.Locations {
+		longest = max(longest, len(g.Base+"-vm-"+location+"-01234567"))
+	}
+	if longest > maxLength {
+		return fmt.Errorf("group %s would have hostnames of %d characters, and %d is the most: give --nodes a shorter prefix", g.Name, longest, maxLength)
+	} else if longest > safeLength {
+		s.warn("group %s has hostnames of %d characters, and Verda may refuse more than %d", g.Name, longest, safeLength)
+	}
+	if len(g.Taints) > 0 && s.Script != nil && !s.Script.UsesTaints() {
+		s.warn("group %s has taints, but the start-up script uses neither $TAINTS nor .NodeTaints", g.Name)
+	}
+	return nil
+}
+
+func (s *Settings) readVariables(field yamlfield.Field, env func(string) string) map[string]string {
+	variables := map[string]string{}
+	for key, value := range field.Entries {
+		name := strings.ToUpper(key)
+		switch _, twice := variables[name]; {
+		case twice:
+			value.Fail("is given twice")
+		case !script.IsVariableName(name):
+			// The key is not shown, since it may be a whole assignment.
+			field.Fail("a key is not a variable's name, which has only letters, digits and '_', and starts with no digit")
+			continue
+		case strings.ContainsRune(value.Text(), 0):
+			value.Fail("holds a NUL byte")
+		case script.IsReserved(name):
+			s.warn("startupScriptEnv.%s is ignored: the autoscaler sets it for each VM", key)
+		}
+		variables[name] = value.Text()
+	}
+	for _, name := range script.JoinVariables() {
+		if value := cmp.Or(variables[name], env(name)); value != "" {
+			variables[name] = value
+		}
+	}
+	// Hiding a value as short as a port or a flag would garble messages and protect nothing.
+	s.Secrets = slices.DeleteFunc(slices.Sorted(maps.Values(variables)), func(value string) bool { return len(value) < 6 })
+	return variables
+}
+
+func (s *Settings) readScript(field yamlfield.Field, variables map[string]string) {
+	text, err := decodeBase64(field.Required())
+	if err == nil && !utf8.Valid(text) {
+		err = errors.New("does not decode to text in UTF-8")
+	}
+	if err == nil {
+		s.Script, err = script.Parse(string(text), variables)
+	}
+	if err != nil {
+		field.Fail("%v", err)
+	}
+}

@@ -1,0 +1,265 @@
+package verdacloud
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/fakeverda"
+)
+
+func TestV2TargetFollowsTheList(t *testing.T) {
+	for _, listDiscontinued := range []bool{false, true} {
+		run(t, func(w *world) {
+			w.specs = []string{"0:3:" + fakeverda.H100 + ":train"}
+			w.Set(func(s *fakeverda.Switches) { s.ListDiscontinued = listDiscontinued })
+			w.start()
+			nodes := w.grow(3)
+			w.Evict(nodes[0].Name)
+			w.Edit(nodes[1].Name, func(i *fakeverda.Instance) { i.Unlisted = true })
+			w.loopAfter(idleListInterval)
+			w.wantStates("running", "running")
+			w.must(w.g.DeleteNodes(w.ctx, nodes[:1]))
+			w.order(1)
+			w.wantTarget(3)
+		})
+	}
+}
+
+func TestV2OutageKeepsTheLastState(t *testing.T) {
+	run(t, func(w *world) {
+		w.start()
+		w.Evict(w.grow(2)[0].Name)
+		w.Inject(fakeverda.Fault{Endpoints: []string{"GET /instances/"}, Status: 500})
+		w.loopAfter(idleListInterval)
+		w.wantTarget(2)
+		w.Inject(fakeverda.Fault{Endpoints: []string{getInstances}, Status: 200, Body: "<html>"})
+		time.Sleep(idleListInterval)
+		if w.p.Refresh(w.ctx) == nil {
+			w.Error("an unreadable list is no error")
+		}
+		w.wantTarget(2)
+		w.ClearFaults()
+		w.loopAfter(0)
+		w.wantTarget(1)
+	})
+}
+
+func TestV5Membership(t *testing.T) {
+	run(t, func(w *world) {
+		w.specs = []string{"0:9:" + fakeverda.H100 + ":Big_GPU.a", "0:9:" + fakeverda.H100 + ":other:big-gpu-a-vm-x"}
+		cluster := func(name string) []fakeverda.Tag { return []fakeverda.Tag{{Key: clusterTag, Value: name}} }
+		cases := []struct {
+			fakeverda.Instance
+			group string
+		}{
+			{fakeverda.Instance{Hostname: "big-gpu-a-vm-fin-03-9c41e07b", Tags: cluster("prod")}, "Big_GPU.a"},
+			{fakeverda.Instance{Hostname: "BIG-GPU-A-vm-fin-03-42"}, "Big_GPU.a"},
+			{fakeverda.Instance{Hostname: "big-gpu-a-vm-x-vm-fin-03-42"}, "other"},
+			{fakeverda.Instance{Hostname: "big-gpu-a-vm-fin-03-43", Tags: cluster("test")}, ""},
+			{fakeverda.Instance{Hostname: "big-gpu-a-vm-fin-01-44"}, ""},
+			{fakeverda.Instance{Hostname: "big-gpu-a-vm-fin-03-123"}, ""},
+			{fakeverda.Instance{Hostname: "big-gpu-a-vm-database"}, ""},
+		}
+		for _, c := range cases {
+			w.AddInstance(c.Instance)
+		}
+		w.AddScript("as-big-gpu-a-vm-fin-03-43", time.Minute)
+		w.start()
+		for _, c := range cases {
+			node, got := nodeWithID("verdacloud://fin-03/"+c.Hostname), ""
+			if g, _ := w.p.NodeGroupForNode(w.ctx, node); g != nil {
+				got = g.ID()
+			}
+			w.equal("group of "+c.Hostname, got, c.group)
+			if c.group != w.g.ID() && w.g.DeleteNodes(w.ctx, []*corev1.Node{node}) == nil {
+				w.Errorf("%s was accepted for deletion", c.Hostname)
+			}
+		}
+		w.loopFor(time.Hour)
+		w.equal("the other cluster's scripts", len(w.Scripts()), 1)
+		w.equal("warnings", strings.Count(w.log.String(), "tagged for another cluster"), 1)
+		w.grow(1)
+		w.start()
+		w.wantTarget(3)
+	})
+}
+
+func TestV7Statuses(t *testing.T) {
+	for history, want := range map[string][]string{
+		"new": {"creating"}, "ordered": {"creating"}, "validating": {"creating"}, "pending": {"creating"},
+		"offline": {"running"}, "deleting": {"deleting"}, "running notfound": nil, "running discontinued": nil,
+		"no_capacity": {"creating OutOfResource.no_capacity"}, "error unknown": {"creating Other.error"},
+		"installation_failed": {"creating Other.installation_failed"}, "running error": {"running"}, "error running": {"running"},
+		"unknown": {"creating"}, "running unknown": {"running"}, "running hibernating": {"running"},
+	} {
+		t.Run(history, func(t *testing.T) {
+			run(t, func(w *world) {
+				const hostname = "train-vm-fin-03-01"
+				w.AddInstance(fakeverda.Instance{Hostname: hostname, Status: "provisioning"})
+				w.start()
+				for status := range strings.FieldsSeq(history) {
+					w.setStatus(hostname, status)
+					w.loopFor(20 * time.Minute)
+				}
+				w.wantStates(want...)
+				w.wantCalls(putInstances, 0)
+			})
+		})
+	}
+}
+
+func TestV7FailedVMIsTheCoresToDelete(t *testing.T) {
+	run(t, func(w *world) {
+		w.specs = []string{"2:5:" + fakeverda.H100 + ":train"}
+		w.start()
+		working := w.grow(1)
+		w.Set(func(s *fakeverda.Switches) { s.FailAtBoot = "installation_failed" })
+		w.grow(1)
+		w.setStatus(working[0].Name, "error")
+		w.start()
+		w.wantStates("creating Other.installation_failed", "running")
+		if w.g.DeleteNodes(w.ctx, working) == nil {
+			w.Error("a VM with a Node was exempt from the minimum")
+		}
+		w.must(w.g.DeleteNodes(w.ctx, []*corev1.Node{w.instances()[1].Node()}))
+		w.wantStates("deleting", "running")
+	})
+}
+
+func TestV16HasInstance(t *testing.T) {
+	run(t, func(w *world) {
+		w.AddInstance(fakeverda.Instance{Hostname: "master"})
+		w.AddInstance(fakeverda.Instance{Hostname: "leaving", Status: "deleting"})
+		w.AddInstance(fakeverda.Instance{Hostname: "train-vm-fin-03-01"})
+		w.start()
+		for id, want := range map[string]string{
+			"": "unknown", "aws://FIN-03/train-vm-fin-03-01": "unknown", "verdacloud://FIN-03/master": "true",
+			"verdacloud://FIN-03/leaving": "false", "verdacloud://FIN-03/absent": "false", "verdacloud://fin-03/train-vm-fin-03-01": "true in train",
+		} {
+			has, err := w.p.HasInstance(w.ctx, nodeWithID(id))
+			got := fmt.Sprint(has)
+			if errors.Is(err, cloudprovider.ErrNotImplemented) {
+				got = "unknown"
+			}
+			if g, _ := w.p.NodeGroupForNode(w.ctx, nodeWithID(id)); g != nil {
+				got += " in " + g.ID()
+			}
+			w.equal(id, got, want)
+		}
+	})
+}
+
+func TestInstanceIDIsSpeltAsItsNodes(t *testing.T) {
+	for script, location := range map[string]string{fakeverda.AssignmentScript: "FIN-03", fakeverda.TemplateScript: "fin-03"} {
+		run(t, func(w *world) {
+			w.config["startupScript"] = encode(script)
+			w.AddInstance(fakeverda.Instance{Hostname: "train-vm-fin-03-01"})
+			w.start()
+			w.equal("ID without a Node", w.instances()[0].ID, "verdacloud://"+location+"/train-vm-fin-03-01")
+			const id = "verdacloud://Fin-03/Train-vm-fin-03-01"
+			w.must(w.store.Add(nodeWithID(id)))
+			w.equal("ID with a Node", w.instances()[0].ID, id)
+		})
+	}
+}
+
+func TestReadsMakeNoCallsAndAnIdleLoopListsOnceAMinute(t *testing.T) {
+	run(t, func(w *world) {
+		w.start()
+		node := w.grow(1)[0]
+		before := w.Calls()
+		w.wantTarget(1)
+		w.wantStates("running")
+		_, groupErr := w.p.NodeGroupForNode(w.ctx, node)
+		_, hasErr := w.p.HasInstance(w.ctx, node)
+		_, templateErr := w.g.TemplateNodeInfo(w.ctx)
+		w.must(errors.Join(groupErr, hasErr, templateErr))
+		w.equal("calls", w.Calls(), before)
+		w.loopFor(5 * time.Minute)
+		w.wantCalls(getInstances, before[getInstances]+5)
+	})
+}
+
+func TestV10NoSecretInLogsOrErrors(t *testing.T) {
+	run(t, func(w *world) {
+		w.env["VERDA_DEBUG"] = "1"
+		w.config["startupScriptEnv"] = object{"registry_key": "hunter-two"}
+		w.start()
+		nodes := w.grow(1)
+		echo := fmt.Sprintf(`{"message":%q}`, "bad hunter-two "+fakeverda.ClientSecret+strings.Repeat(" x", 75)+fakeverda.JoinToken+
+			` "jupyter_token":"`+fakeverda.SecretMark+`" `+fakeverda.AssignmentScript)
+		w.Inject(fakeverda.Fault{Endpoints: []string{"POST /scripts"}, Times: 1, Status: 400, Body: `{"message":"near join_cluster"}`})
+		w.Inject(fakeverda.Fault{Endpoints: []string{postInstances, putInstances}, Status: 400, Body: echo})
+		w.order(2)
+		text := fmt.Sprint(w.g.DeleteNodes(w.ctx, nodes), w.instances()[1].Failure, w.instances()[2].Failure)
+		w.wantNoSecret(text)
+		w.equal("scrubbed messages", strings.Count(text, "status 400 bad [hidden] [hidden] x"), 2)
+		w.equal("the log traces calls", strings.Contains(w.log.String(), `method="POST" path="/scripts" status=201`), true)
+
+		w.env["VERDA_CLIENT_ID"] = "unknown"
+		_, err := w.newProvider()
+		w.equal("error", fmt.Sprint(err),
+			"VERDA_CLIENT_ID and VERDA_CLIENT_SECRET: the credentials were rejected: POST /oauth2/token: status 401 unauthorized_request")
+	})
+}
+
+func TestV14TokenIsRenewed(t *testing.T) {
+	run(t, func(w *world) {
+		const grant = "POST /oauth2/token"
+		w.Set(func(s *fakeverda.Switches) { s.TokenLife = 80 * time.Second })
+		w.start()
+		w.loopAfter(idleListInterval)
+		w.wantCalls(grant, 2)
+		w.wantCalls(getInstances, 2)
+
+		nodes := w.grow(8)
+		w.RevokeTokens()
+		w.must(w.g.DeleteNodes(w.ctx, nodes))
+		w.wantCalls(grant, 3)
+
+		w.Inject(fakeverda.Fault{Endpoints: []string{getInstances}, Status: 401})
+		if w.p.Refresh(w.ctx) == nil {
+			w.Error("a lasting 401 is no error")
+		}
+		w.wantCalls(grant, 4)
+	})
+}
+
+func TestV14FailedGrantIsNotTheCallsAnswer(t *testing.T) {
+	run(t, func(w *world) {
+		w.start()
+		nodes := w.grow(1)
+		w.RevokeTokens()
+		w.Inject(fakeverda.Fault{Endpoints: []string{"POST /oauth2/token"}, Status: 404})
+		if w.g.DeleteNodes(w.ctx, nodes) == nil {
+			w.Error("the 404 passed for a VM that is gone")
+		}
+	})
+}
+
+func TestV14RetriesAndTimeOuts(t *testing.T) {
+	run(t, func(w *world) {
+		w.start()
+		w.Inject(fakeverda.Fault{Endpoints: []string{postInstances}, Times: 1, Status: 429, RetryAfter: 17})
+		began := time.Now()
+		w.order(1)
+		w.Inject(fakeverda.Fault{Endpoints: []string{getInstances}, Times: 2, Status: 500})
+		w.loopFor(time.Minute)
+		w.equal("wait after the 429", w.Instances()[0].Created.Sub(began), 17*time.Second)
+
+		w.Inject(fakeverda.Fault{Endpoints: []string{putInstances}, Times: 2})
+		w.must(w.g.DeleteNodes(w.ctx, []*corev1.Node{w.instances()[0].Node()}))
+
+		w.Set(func(s *fakeverda.Switches) { s.Hang = true })
+		began = time.Now()
+		if err := w.p.Refresh(w.ctx); err == nil || time.Since(began) > listPatience {
+			w.Errorf("Refresh gave %v after %v", err, time.Since(began))
+		}
+	})
+}

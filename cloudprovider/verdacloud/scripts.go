@@ -1,0 +1,146 @@
+package verdacloud
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/internal/api"
+)
+
+// defaultScriptQuota is how many scripts a project may hold unless Verda has raised it.
+const defaultScriptQuota = 100
+
+// storeScript returns the id of the stored script.
+func (p *provider) storeScript(ctx context.Context, name, text string) (string, error) {
+	const maxDoubts, maxStalls, stall = 3, 3, 2 * time.Second
+	for doubts, stalls := 0, 0; ; {
+		id, err := p.client.CreateScript(ctx, name, text)
+		switch {
+		case errors.Is(err, api.ErrInDoubt):
+			// Unlike a VM, a second script costs nothing, and the sweep finds it.
+			scripts, _ := p.client.Scripts(ctx, name)
+			if i := slices.IndexFunc(scripts, func(s api.Script) bool { return s.Name == name }); i >= 0 {
+				return scripts[i].ID, nil
+			}
+			if doubts++; doubts == maxDoubts {
+				return "", err
+			}
+		case p.isScriptQuota(ctx, err):
+			if p.freeScript(ctx) {
+				continue
+			}
+			// The room may be held by orders that are about to be sent, whose scripts can go next.
+			if !p.holdsScripts() {
+				stalls++
+			}
+			if stalls == maxStalls {
+				return "", fmt.Errorf("%w: %w", api.ErrQuota, err)
+			}
+			select {
+			case <-time.After(stall):
+			case <-ctx.Done():
+				return "", ctx.Err()
+			}
+		default:
+			return id, err
+		}
+	}
+}
+
+// isScriptQuota also counts, because Verda does not document its answer to a full quota.
+func (p *provider) isScriptQuota(ctx context.Context, err error) bool {
+	if errors.Is(err, api.ErrQuota) {
+		return true
+	} else if !errors.Is(err, api.ErrRefused) || errors.Is(err, api.ErrNoFunds) {
+		return false
+	}
+	scripts, _ := p.client.Scripts(ctx, "")
+	// Each of the other orders may have made room since the refusal.
+	return len(scripts) > defaultScriptQuota-concurrency
+}
+
+// freeScript makes room for one script. It is not known when Verda reads a script, so that of a VM which has not
+// started goes only if there is no spent one, and then the oldest.
+func (p *provider) freeScript(ctx context.Context) bool {
+	p.mu.Lock()
+	var oldest *machine
+	for _, g := range p.groups {
+		for _, m := range g.machines {
+			if m.scriptID != "" && m.id != "" && (oldest == nil || m.sentAt.Before(oldest.sentAt)) {
+				oldest = m
+			}
+		}
+	}
+	if len(p.spentScripts) == 0 && oldest != nil {
+		klog.FromContext(ctx).Info("The script quota is full, so a VM's script is deleted before it has started", "hostname", oldest.hostname)
+		p.spendScript(oldest)
+	}
+	p.mu.Unlock()
+	deleted, _ := p.deleteSpentScript(ctx) // the next refresh tries again, and reports
+	return deleted
+}
+
+func (p *provider) holdsScripts() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.groups, func(g *group) bool {
+		return slices.ContainsFunc(g.machines, func(m *machine) bool { return m.scriptID != "" })
+	})
+}
+
+// spendScript needs mu.
+func (p *provider) spendScript(m *machine) {
+	if m.scriptID != "" {
+		p.spentScripts, m.scriptID = append(p.spentScripts, m.scriptID), ""
+	}
+}
+
+func (p *provider) deleteSpentScripts(ctx context.Context) error {
+	for {
+		if deleted, err := p.deleteSpentScript(ctx); !deleted {
+			return err
+		}
+	}
+}
+
+// deleteSpentScript puts a script that it cannot delete at the end of the queue.
+func (p *provider) deleteSpentScript(ctx context.Context) (deleted bool, err error) {
+	p.mu.Lock()
+	if len(p.spentScripts) == 0 {
+		p.mu.Unlock()
+		return false, nil
+	}
+	id := p.spentScripts[0]
+	p.spentScripts = p.spentScripts[1:]
+	p.mu.Unlock()
+
+	if err = p.client.DeleteScript(ctx, id); err != nil {
+		p.mu.Lock()
+		p.spentScripts = append(p.spentScripts, id)
+		p.mu.Unlock()
+	}
+	return err == nil, err
+}
+
+// inheritOrders counts what a predecessor ordered just before it ended. The list may not show those VMs yet,
+// but each has its script, which is stored first.
+func (p *provider) inheritOrders(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, loopPatience)
+	defer cancel()
+	scripts, err := p.client.Scripts(ctx, scriptPrefix)
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "Orders from before this start count only once Verda lists them")
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, script := range scripts {
+		if g, at := p.scriptOwner(script); g != nil && time.Since(script.Created) < listLag && g.find(at.hostname) == nil {
+			g.machines = append(g.machines, &machine{address: at, stage: unlisted, sentAt: script.Created, inheritedScriptID: script.ID})
+		}
+	}
+}

@@ -1,0 +1,233 @@
+package verdacloud
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/ktesting"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/fakeverda"
+)
+
+const (
+	postInstances = "POST /instances"
+	putInstances  = "PUT /instances"
+	getInstances  = "GET /instances"
+)
+
+type object = map[string]any
+
+// world is a provider whose transport is the fake itself, so no test can reach a network.
+type world struct {
+	*testing.T
+	*fakeverda.Server
+	ctx   context.Context
+	log   ktesting.Buffer
+	store cache.Indexer
+
+	// specs, config and env take effect at the next start.
+	specs  []string
+	config object
+	env    map[string]string
+
+	p *provider
+	// g is the first group.
+	g *group
+}
+
+func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
+
+func newWorld(t *testing.T) *world {
+	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.Verbosity(10), ktesting.BufferLogs(true)))
+	w := &world{
+		T: t, ctx: klog.NewContext(t.Context(), logger), log: logger.GetSink().(ktesting.Underlier).GetBuffer(),
+		store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil),
+		specs: []string{"0:200:" + fakeverda.H100 + ":train"},
+		config: object{
+			"image": object{"gpu": "gpu-image", "cpu": "cpu-image"}, "sshKeyIDs": []string{"key"},
+			"availableLocations": []string{"FIN-03", "fin-01"}, "startupScript": encode(fakeverda.AssignmentScript),
+		},
+		env: map[string]string{"VERDA_BASE_URL": "http://127.0.0.1:1/v1/", "VERDA_CLIENT_ID": fakeverda.ClientID,
+			"VERDA_CLIENT_SECRET": fakeverda.ClientSecret, "JOIN_TOKEN": fakeverda.JoinToken},
+	}
+	w.Server = fakeverda.New(fakeverda.Cluster{
+		Join:  func(node *corev1.Node) { w.must(w.store.Add(node)) },
+		Leave: func(name string) { w.must(w.store.Delete(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})) },
+	})
+	t.Cleanup(func() {
+		w.Close()
+		w.equal("problems seen by the fake", w.Problems(), []string(nil))
+		w.wantNoSecret(w.log.String())
+	})
+	return w
+}
+
+// run gives the test a world in virtual time.
+func run(t *testing.T, test func(w *world)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) { test(newWorld(t)) })
+}
+
+func (w *world) newProvider() (*provider, error) {
+	text, err := json.Marshal(w.config)
+	w.must(err)
+	w.env["VERDA_CLUSTER_CONFIG"] = encode(string(text))
+	opts := cloudprovider.Options{NodeGroupSpecs: w.specs, Nodes: corelisters.NewNodeLister(w.store), ClusterName: "prod"}
+	p, err := newProvider(w.ctx, opts, func(name string) string { return w.env[name] }, w.Server)
+	if err == nil {
+		w.Cleanup(func() { _ = p.Close(context.Background()) }) // faults may still be in place
+	}
+	return p, err
+}
+
+// start makes a new provider and leaves any old one as it is, as a crash would.
+func (w *world) start() {
+	w.Helper()
+	var err error
+	w.p, err = w.newProvider()
+	w.must(err)
+	w.g = w.p.groups[0]
+	w.loopAfter(0)
+}
+
+func (w *world) loopAfter(d time.Duration) {
+	w.Helper()
+	time.Sleep(d)
+	w.must(w.p.Refresh(w.ctx))
+	synctest.Wait()
+}
+
+func (w *world) loopFor(d time.Duration) {
+	w.Helper()
+	for end := time.Now().Add(d); time.Now().Before(end); {
+		w.loopAfter(10 * time.Second)
+	}
+}
+
+func (w *world) order(n int) {
+	w.Helper()
+	w.must(w.g.IncreaseSize(w.ctx, n))
+	synctest.Wait()
+}
+
+// grow orders nodes, lets them join, and returns all nodes.
+func (w *world) grow(n int) []*corev1.Node {
+	w.Helper()
+	w.order(n)
+	w.Settle()
+	w.loopAfter(time.Second)
+	return w.nodes()
+}
+
+func (w *world) nodes() []*corev1.Node {
+	nodes, err := corelisters.NewNodeLister(w.store).List(labels.Everything())
+	w.must(err)
+	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
+	return nodes
+}
+
+func (w *world) own(values object) { w.config["groups"] = object{"train": values} }
+
+func (w *world) setStatus(hostname, status string) {
+	w.Edit(hostname, func(i *fakeverda.Instance) { i.Status = status })
+}
+
+func (w *world) instances() []cloudprovider.Instance {
+	instances, err := w.g.Instances(w.ctx)
+	w.must(err)
+	return instances
+}
+
+func (w *world) must(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w *world) equal(what string, got, want any) {
+	w.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateApprox(0, 1e-9)); diff != "" {
+		w.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func (w *world) wantTarget(want int) {
+	w.Helper()
+	got, err := w.g.TargetSize(w.ctx)
+	w.must(err)
+	w.equal("target", got, want)
+}
+
+// wantStates takes the instances' states in sorted order, with the class and code of any failure.
+func (w *world) wantStates(want ...string) {
+	w.Helper()
+	var got []string
+	for _, instance := range w.instances() {
+		state := [...]string{"running", "creating", "deleting"}[instance.State]
+		if instance.Placeholder {
+			state = "placeholder"
+		}
+		if failure := instance.Failure; failure != nil {
+			state += fmt.Sprintf(" %s.%s", failure.Class, failure.Code)
+		}
+		got = append(got, state)
+	}
+	slices.Sort(got)
+	w.equal("instances", got, want)
+}
+
+func (w *world) wantCalls(endpoint string, want int) {
+	w.Helper()
+	w.equal("calls of "+endpoint, w.Calls()[endpoint], want)
+}
+
+func (w *world) wantNothingLeft() {
+	w.Helper()
+	w.equal("leftovers", w.Leftovers(), []string(nil))
+}
+
+func (w *world) wantNoSecret(text string) {
+	w.Helper()
+	for _, secret := range []string{fakeverda.ClientSecret, fakeverda.JoinToken, fakeverda.SecretMark, "join_cluster"} {
+		if strings.Contains(text, secret) {
+			w.Errorf("%q is in: %s", secret, text)
+		}
+	}
+}
+
+// failureCode is empty for an error that is no *Failure.
+func failureCode(err error) string {
+	if failure, ok := errors.AsType[*cloudprovider.Failure](err); ok {
+		return fmt.Sprintf("%s.%s", failure.Class, failure.Code)
+	}
+	return ""
+}
+
+func nodeWithID(id string) *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: id}, Spec: corev1.NodeSpec{ProviderID: id}}
+}
+
+func offers(spot bool, locations ...string) (offers []fakeverda.Offer) {
+	for _, location := range locations {
+		offers = append(offers, fakeverda.Offer{Location: location, Spot: spot})
+	}
+	return offers
+}

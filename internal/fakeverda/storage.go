@@ -1,0 +1,146 @@
+package fakeverda
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const attached, detached, inTrash = "attached", "detached", "deleted"
+
+// Script is a stored start-up script.
+type Script struct {
+	ID      string    `json:"id"`
+	Name    string    `json:"name"`
+	Text    string    `json:"script"`
+	Created time.Time `json:"created_at"`
+}
+
+// Volume is a disk. One in the trash has the status "deleted".
+type Volume struct {
+	ID         string `json:"id"`
+	Name       string `json:"name"`
+	Size       int    `json:"size"`
+	Status     string `json:"status"`
+	IsOS       bool   `json:"is_os_volume"`
+	InstanceID string `json:"instance_id"`
+	Tags       []Tag  `json:"tags"`
+
+	onEviction string
+}
+
+type volumeOrder struct {
+	Name       string `json:"name"`
+	Size       int    `json:"size"`
+	Type       string `json:"type"`
+	OnEviction string `json:"on_spot_discontinue"`
+	Tags       []Tag  `json:"tags"`
+}
+
+// AddScript stores a script of that age.
+func (s *Server) AddScript(name string, age time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.scripts = append(s.scripts, &Script{ID: s.newID(), Name: name, Text: "#!/bin/sh\n", Created: time.Now().Add(-age)})
+}
+
+// AddVolume adds a detached volume.
+func (s *Server) AddVolume(name string, tags ...Tag) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.volumes = append(s.volumes, &Volume{ID: s.newID(), Name: name, Status: detached, Tags: tags})
+}
+
+func (s *Server) script(id string) *Script {
+	if i := slices.IndexFunc(s.scripts, func(script *Script) bool { return script.ID == id }); i >= 0 {
+		return s.scripts[i]
+	}
+	return nil
+}
+
+func (s *Server) createScript(r request) reply {
+	var script Script
+	if err := r.decode(&script); err != nil || script.Name == "" || !strings.HasPrefix(script.Text, "#!") {
+		return s.malformed(r, "a script needs a name and a shebang: %v", err)
+	} else if len(s.scripts) >= cmp.Or(s.switches.ScriptQuota, 100) {
+		return failure(http.StatusBadRequest, "Script quota exceeded")
+	}
+	script.ID, script.Created = s.newID(), time.Now()
+	s.scripts = append(s.scripts, &script)
+	return s.created(http.StatusCreated, script.ID)
+}
+
+func (s *Server) listScripts(r request) reply {
+	query := r.URL.Query()
+	page, _ := strconv.Atoi(cmp.Or(query.Get("page"), "1"))
+	size, _ := strconv.Atoi(cmp.Or(query.Get("pageSize"), "10"))
+	if page < 1 || size < 1 || size > 100 {
+		return s.malformed(r, "bad page or page size")
+	}
+	matches := []*Script{}
+	for _, script := range slices.Backward(s.scripts) {
+		if strings.Contains(script.Name, query.Get("name")) {
+			matches = append(matches, script)
+		}
+	}
+	r.header.Set("X-Page", strconv.Itoa(page))
+	r.header.Set("X-Page-Size", strconv.Itoa(size))
+	r.header.Set("X-Total-Count", strconv.Itoa(len(matches)))
+	return reply{http.StatusOK, matches[min((page-1)*size, len(matches)):min(page*size, len(matches))]}
+}
+
+func (s *Server) deleteScript(r request) reply {
+	if s.script(r.id) == nil {
+		return failure(http.StatusNotFound, "Script not found")
+	}
+	s.scripts = slices.DeleteFunc(s.scripts, func(script *Script) bool { return script.ID == r.id })
+	return reply{status: http.StatusOK}
+}
+
+func (s *Server) listVolumes(r request) reply {
+	shown := []*Volume{}
+	for _, volume := range s.volumes {
+		if status := r.URL.Query().Get("status"); status == volume.Status || status == "" && volume.Status != inTrash {
+			shown = append(shown, volume)
+		}
+	}
+	return reply{http.StatusOK, shown}
+}
+
+func (s *Server) deleteVolume(r request) reply {
+	var body struct {
+		Permanent *bool `json:"is_permanent"`
+	}
+	i := slices.IndexFunc(s.volumes, func(v *Volume) bool { return v.ID == r.id })
+	switch err := r.decode(&body); {
+	case err != nil || body.Permanent == nil:
+		return s.malformed(r, "is_permanent is required: %v", err)
+	case i < 0:
+		return failure(http.StatusNotFound, "Volume not found")
+	case s.volumes[i].Status == attached:
+		return s.malformed(r, "the volume is attached")
+	case *body.Permanent:
+		s.volumes = slices.Delete(s.volumes, i, i+1)
+	case s.volumes[i].Status == inTrash:
+		return reply{status: http.StatusNoContent}
+	default:
+		s.volumes[i].Status = inTrash
+	}
+	return reply{status: http.StatusAccepted}
+}
+
+// releaseVolumes applies a policy, in the words of on_spot_discontinue, to each of the VM's volumes.
+func (s *Server) releaseVolumes(instance *Instance, policy func(*Volume) string) {
+	s.volumes = slices.DeleteFunc(s.volumes, func(v *Volume) bool { return v.InstanceID == instance.ID && policy(v) == "delete_permanently" })
+	for _, volume := range s.volumes {
+		if volume.InstanceID == instance.ID {
+			volume.InstanceID, volume.Status = "", detached
+			if policy(volume) == "move_to_trash" {
+				volume.Status = inTrash
+			}
+		}
+	}
+}
