@@ -154,8 +154,11 @@ func (s *scenario) wantPromptReturn(name string, call func(context.Context) erro
 	const grace = 2 * time.Second
 	ctx, cancel := context.WithTimeout(s.Context(), 20*time.Millisecond)
 	defer cancel()
-	returned := make(chan error, 1)
-	go func() { returned <- call(ctx) }()
+	returned := make(chan struct{})
+	go func() {
+		_ = call(ctx) // an answer from memory is as good as an error
+		close(returned)
+	}()
 	select {
 	case <-returned:
 	case <-time.After(grace):
