@@ -1,0 +1,126 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/fakeverda"
+	"k8s.io/autoscaler/cluster-autoscaler/test/internal/rig"
+)
+
+const verdaConfig = `{
+  "image": {"gpu": "gpu-image"}, "sshKeyIDs": ["11111111-1111-4111-8111-111111111111"],
+  "availableLocations": ["FIN-03", "FIN-01"], "startupScript": %q, "debug": true,
+  "groups": {"train": {"labels": ["work=train"], "additionalVolumes": [{"name": "scratch", "size": 500, "type": "NVMe"}]}}
+}`
+
+// startVerda serves a fake Verda whose VMs join the cluster and publish their devices late.
+// It returns the autoscaler's flags, and sets the environment that keeps it on loopback.
+func startVerda(t *testing.T, c *rig.Cluster) (*fakeverda.Server, []string) {
+	nodes, ctx := c.Kube.CoreV1().Nodes(), context.WithoutCancel(t.Context())
+	verda := fakeverda.New(fakeverda.Cluster{
+		Join: func(node *corev1.Node) {
+			node, err := nodes.Create(ctx, node, metav1.CreateOptions{})
+			if err != nil {
+				t.Errorf("registering a VM: %v", err)
+				return
+			}
+			time.AfterFunc(driverLag, func() { _ = c.PutSlice(rig.Slice(node, rig.Driver, 8)) }) // the case may have ended
+		},
+		Leave: func(name string) {
+			if err := nodes.Delete(ctx, name, metav1.DeleteOptions{}); err != nil {
+				t.Errorf("removing the Node of a VM: %v", err)
+			}
+		},
+	})
+	t.Cleanup(verda.Close)
+	server := httptest.NewServer(verda)
+	t.Cleanup(server.Close)
+	t.Setenv("VERDA_BASE_URL", server.URL+"/v1")
+	t.Setenv("VERDA_CLIENT_ID", fakeverda.ClientID)
+	t.Setenv("VERDA_CLIENT_SECRET", fakeverda.ClientSecret)
+	t.Setenv("JOIN_TOKEN", fakeverda.JoinToken)
+
+	path := filepath.Join(t.TempDir(), "verda.json")
+	if err := os.WriteFile(path, fmt.Appendf(nil, verdaConfig, base64.StdEncoding.EncodeToString([]byte(fakeverda.AssignmentScript))), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return verda, rig.QuickScaleDown("--cloud-provider=verdacloud", "--cloud-config="+path, "--nodes=0:9:"+fakeverda.H100x+":train", "--v=10")
+}
+
+// This case sets the environment, so it cannot run beside the others.
+func TestVerdaScalesFromZeroAndBack(t *testing.T) {
+	c := rig.Start(t)
+	verda, flags := startVerda(t, c)
+	verda.Set(func(s *fakeverda.Switches) {
+		s.BootTime, s.DeleteTime, s.ListLag, s.ReadScriptAtBoot = 2*time.Second, time.Second, time.Second, true
+		s.SoldOut = []fakeverda.Offer{{Location: "FIN-03"}}
+	})
+	wantOrdered := func(want int) {
+		t.Helper()
+		if got := len(verda.Instances()); got != want {
+			t.Fatalf("%d VMs were ordered in all, want %d", got, want)
+		}
+	}
+	waitForZero := func() {
+		t.Helper()
+		if !rig.Poll(t.Context(), time.Minute, func() bool { return len(verda.Leftovers()) == 0 }) {
+			t.Fatalf("left at Verda: %q", verda.Leftovers())
+		}
+	}
+
+	// A pod without a claim brings the first node, which teaches the group's devices.
+	first := c.Autoscale(flags...)
+	c.Deploy(rig.App{Name: "warm", Replicas: 1, Edit: func(p *corev1.PodTemplateSpec) { p.Spec.NodeSelector = map[string]string{"work": "train"} }})
+	c.WaitRunning("warm", 1)
+	c.Eventually(30*time.Second, "the devices are stored", func() bool { return strings.Contains(c.StoredTemplates(rig.StatusConfigMap), rig.Driver) })
+	c.Scale("warm", 0)
+	waitForZero()
+	wantOrdered(1)
+	first.Stop(20 * time.Second)
+
+	// The successor orders from what was stored, loses one reply, and dies before Verda lists the VMs.
+	verda.Set(func(s *fakeverda.Switches) { s.BootTime, s.ListLag, s.SoldOut = 0, time.Hour, nil })
+	verda.Inject(fakeverda.Fault{Endpoints: []string{"POST /instances"}, Times: 1, TakesEffect: true})
+	second := c.Autoscale(flags...)
+	c.Deploy(rig.App{Name: "train", Replicas: 3, Devices: 8})
+	c.Eventually(30*time.Second, "three more VMs are ordered", func() bool { return len(verda.Instances()) >= 4 })
+	second.Kill()
+
+	third := c.Autoscale(flags...)
+	c.Holds(4*time.Second, "nothing is ordered again", func() bool { return len(verda.Instances()) == 4 })
+	verda.Set(func(s *fakeverda.Switches) { s.ListLag = 0 })
+	verda.Settle()
+	c.WaitRunning("train", 3)
+	c.Scale("train", 0)
+	waitForZero()
+	wantOrdered(4)
+
+	if location := verda.Instances()[0].Location; location != "FIN-01" {
+		t.Errorf("with FIN-03 sold out, the first VM is in %s", location)
+	}
+	if problems := verda.Problems(); len(problems) > 0 || verda.Throttled() > 0 {
+		t.Errorf("Verda throttled %d requests, and saw these problems: %q", verda.Throttled(), problems)
+	}
+	log := first.Output() + second.Output() + third.Output()
+	if !strings.Contains(log, `path="/scripts"`) {
+		t.Error("the log does not trace calls")
+	}
+	for _, secret := range []string{fakeverda.ClientSecret, fakeverda.JoinToken, fakeverda.SecretMark, "join_cluster"} {
+		if strings.Contains(log, secret) {
+			t.Errorf("%q is in the log", secret)
+		}
+	}
+}
