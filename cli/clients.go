@@ -1,11 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"net/url"
+	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	apiversion "k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -14,10 +20,10 @@ import (
 )
 
 type clientSettings struct {
-	kubeconfig  string
-	contentType string
-	qps         float64
-	burst       int
+	kubeconfig, server string
+	contentType        string
+	qps                float64
+	burst              int
 }
 
 // clients each have their own rate limit, so that a flood of events or evictions starves nothing else.
@@ -57,10 +63,13 @@ func connect(ctx context.Context, s clientSettings) (*clients, error) {
 	const reachTimeout = 15 * time.Second
 	probe, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	if err := c.housekeeping.Discovery().RESTClient().Get().AbsPath("/version").Do(probe).Error(); err != nil {
+	reply, err := c.housekeeping.Discovery().RESTClient().Get().AbsPath("/version").Do(probe).Raw()
+	if err != nil {
 		return nil, fmt.Errorf("cannot reach the API server at %s: %w", config.Host, err)
 	}
-	klog.FromContext(ctx).Info("Connected", "server", config.Host)
+	var info apiversion.Info
+	_ = json.Unmarshal(reply, &info) // the version is only for the log
+	klog.FromContext(ctx).Info("Connected", "server", config.Host, "kubernetes", info.GitVersion, "supported", "1.34 to 1.37")
 	return c, nil
 }
 
@@ -69,10 +78,46 @@ func restConfig(s clientSettings) (config *rest.Config, err error) {
 		if config, err = clientcmd.BuildConfigFromFlags("", s.kubeconfig); err != nil {
 			return nil, fmt.Errorf("reading --kubeconfig: %w", err)
 		}
+	} else if s.server != "" {
+		if config, err = configFromURL(s.server); err != nil {
+			return nil, fmt.Errorf("--kubernetes: %w", err)
+		}
 	} else if config, err = rest.InClusterConfig(); err != nil {
 		return nil, fmt.Errorf("no --kubeconfig was given, and this is not a pod: %w", err)
 	}
 	config.ContentType, config.QPS, config.Burst = s.contentType, float32(s.qps), s.burst
+	return config, nil
+}
+
+func configFromURL(text string) (*rest.Config, error) {
+	address, err := url.Parse(text)
+	if err != nil {
+		return nil, errors.New("it is not a URL") // the error would quote it, with any password
+	}
+	query := address.Query()
+	inCluster, errInCluster := strconv.ParseBool(cmp.Or(query.Get("inClusterConfig"), "true"))
+	useServiceAccount, errAccount := strconv.ParseBool(cmp.Or(query.Get("useServiceAccount"), "false"))
+	if errInCluster != nil || errAccount != nil {
+		return nil, errors.New("inClusterConfig and useServiceAccount must be true or false")
+	}
+	config := &rest.Config{}
+	if inCluster {
+		config, err = rest.InClusterConfig()
+	} else if auth := query.Get("auth"); auth != "" {
+		config, err = clientcmd.BuildConfigFromFlags("", auth)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if address.Scheme != "" && address.Host != "" {
+		config.Host = address.Scheme + "://" + address.Host
+	}
+	if config.Host == "" {
+		return nil, errors.New("it names no server")
+	}
+	if useServiceAccount {
+		config.BearerToken, config.BearerTokenFile = "", "/var/run/secrets/kubernetes.io/serviceaccount/token"
+	}
 	return config, nil
 }
 

@@ -1,20 +1,16 @@
 package cli
 
 import (
-	"flag"
 	"fmt"
 	"io"
 	"time"
 
 	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	cliflag "k8s.io/component-base/cli/flag"
 	componentconfig "k8s.io/component-base/config"
 	componentoptions "k8s.io/component-base/config/options"
 	logsapi "k8s.io/component-base/logs/api/v1"
-	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/config"
@@ -36,6 +32,11 @@ type settings struct {
 	client          clientSettings
 	election        componentconfig.LeaderElectionConfiguration
 	logging         *logsapi.LoggingConfiguration
+
+	profiling, snapshots, printVersion bool
+	logFile                            string
+	// notes are logged once logging is set up.
+	notes []string
 }
 
 func parseFlags(args []string, help io.Writer) (*settings, error) {
@@ -49,6 +50,9 @@ func parseFlags(args []string, help io.Writer) (*settings, error) {
 	}
 	if flags.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q; a boolean flag takes its value as --name=false", flags.Arg(0))
+	}
+	if s.printVersion {
+		return s, nil
 	}
 	return s, s.validate(flags)
 }
@@ -64,6 +68,8 @@ func newFlags() (*settings, *pflag.FlagSet) {
 	addHealthFlags(f, &s.options)
 	addScaleDownFlags(f, &s.options)
 	addRemovalFlags(f, &s.options)
+	addBalancingFlags(f, &s.options.ScaleUp.Balancing)
+	addCompatibilityFlags(f)
 	return s, f
 }
 
@@ -79,11 +85,17 @@ func (s *settings) addProcessFlags(f *pflag.FlagSet) {
 	f.BoolVar(&s.frequentLoops, "frequent-loops-enabled", true, "Start a loop early after scaling, or when a pod has just become unschedulable.")
 
 	f.StringVar(&s.client.kubeconfig, "kubeconfig", "", "Kubeconfig of the cluster to scale. Without it, the pod's own credentials are used.")
+	f.StringVar(&s.client.server, "kubernetes", "", "URL of the API server, with the optional query keys inClusterConfig, auth and useServiceAccount.")
 	f.StringVar(&s.client.contentType, "kube-api-content-type", "application/vnd.kubernetes.protobuf", "Encoding of requests to the API server.")
 	f.Float64Var(&s.client.qps, "kube-client-qps", 5, "Sustained request rate of each Kubernetes client.")
 	f.IntVar(&s.client.burst, "kube-client-burst", 10, "Request burst of each Kubernetes client.")
 
-	f.StringVar(&s.address, "address", ":8085", "Address of /metrics and /health-check.")
+	f.StringVar(&s.address, "address", ":8085", "Address of the HTTP endpoints.")
+	f.BoolVar(&s.profiling, "profiling", false, "Serve /debug/pprof/.")
+	f.BoolVar(&s.snapshots, "debugging-snapshot-enabled", false, "Serve /snapshotz.")
+	f.BoolVar(&s.printVersion, "version", false, "Print the version and exit.")
+	f.BoolVar(&o.Status.RemovalLatency, "node-removal-latency-tracking-enabled", false, "Feed the metric node_removal_latency_seconds.")
+	f.BoolVar(&o.Status.SkippedTime, "max-node-skip-eval-time-tracker-enabled", false, "Feed the metric max_node_skip_eval_duration_seconds.")
 	f.StringVar(&o.Namespace, "namespace", o.Namespace, "Namespace of the lease and the autoscaler's ConfigMaps.")
 	f.BoolVar(&o.Status.WriteConfigMap, "write-status-configmap", o.Status.WriteConfigMap, "Keep the status ConfigMap.")
 	f.StringVar(&o.Status.ConfigMap, "status-config-map-name", o.Status.ConfigMap, "Name of the status ConfigMap.")
@@ -103,20 +115,6 @@ func (s *settings) addProcessFlags(f *pflag.FlagSet) {
 	f.Lookup("leader-elect-resource-namespace").Usage = "No effect: the lease is in --namespace."
 }
 
-func (s *settings) addLoggingFlags(f *pflag.FlagSet) {
-	utilruntime.Must(logsapi.AddFeatureGates(utilfeature.DefaultMutableFeatureGate))
-	logsapi.AddFlags(s.logging, f)
-	utilfeature.DefaultMutableFeatureGate.AddFlag(f)
-	f.Lookup("feature-gates").Usage = "Name=bool pairs for the Kubernetes feature gates of the embedded scheduler and of logging."
-	legacy := flag.NewFlagSet("klog", flag.ContinueOnError)
-	klog.InitFlags(legacy)
-	legacy.VisitAll(func(klogFlag *flag.Flag) {
-		if f.Lookup(klogFlag.Name) == nil {
-			f.AddGoFlag(klogFlag)
-		}
-	})
-}
-
 func addScaleUpFlags(f *pflag.FlagSet, o *config.Options) {
 	pods, up := &o.Pods, &o.ScaleUp
 	f.IntVar(&pods.ExpendableBelow, "expendable-pods-priority-cutoff", pods.ExpendableBelow, "Pods below this priority neither cause growth nor keep a node.")
@@ -124,8 +122,16 @@ func addScaleUpFlags(f *pflag.FlagSet, o *config.Options) {
 	f.DurationVar(&pods.NewGPUPodDelay, "new-gpu-pod-scale-up-delay", 0, "The same, for pods that ask for GPUs or have resource claims.")
 	f.StringSliceVar(&pods.BypassedSchedulers, "bypassed-scheduler-names", nil, "Pods of these schedulers are pending before the scheduler has judged them.")
 	f.StringSliceVar(&pods.AllowedSchedulers, "allowed-scheduler-names", nil, "If set, only pods of these schedulers cause growth.")
+	f.BoolVar(&pods.Anticipate, "enable-proactive-scaleup", false, "Count replicas that controllers have yet to create as pending.")
+	f.IntVar(&pods.AnticipateUpTo, "pod-injection-limit", pods.AnticipateUpTo, "Number of pending pods up to which such replicas are added.")
+	f.StringVar(&o.SchedulerConfigFile, "scheduler-config-file", "", "KubeSchedulerConfiguration with one profile, whose filters decide whether a pod fits.")
 
-	f.Var(listValue{&up.Expanders}, "expander", "Chain that picks the group to grow, of least-waste, least-nodes, most-pods and random.")
+	f.Var(listValue{&up.Expanders}, "expander", "Chain that picks the group to grow, of least-waste, least-nodes, most-pods, price, priority, grpc and random.")
+	f.StringVar(&up.GRPCTarget, "grpc-expander-url", "", "Dial target of the grpc expander.")
+	f.StringVar(&up.GRPCCertFile, "grpc-expander-cert", "", "PEM file against which the grpc expander is verified.")
+	f.BoolVar(&up.EnforceMinSize, "enforce-node-group-min-size", false, "Grow a group that is below its minimum, even with no pod pending.")
+	f.BoolVar(&up.Parallel, "parallel-scale-up", false, "Send one plan's orders at the same time.")
+	f.BoolVar(&up.JudgeSkippedGroups, "scaleup-simulation-for-skipped-node-groups-enabled", false, "Cite a group's limit or back-off only to pods that would fit it.")
 	f.BoolVar(&up.AllGroupsAtOnce, "salvo-scale-up", up.AllGroupsAtOnce, "Grow every group that is needed in one loop; false grows one per loop.")
 	f.DurationVar(&up.PlanBudget, "salvo-scale-up-budget", up.PlanBudget, "Time after which a plan takes no further group.")
 	f.IntVar(&up.MaxNodesPerEstimate, "max-nodes-per-scaleup", up.MaxNodesPerEstimate, "Most nodes that one group gets in one loop; 0 lifts the cap.")
@@ -136,6 +142,15 @@ func addScaleUpFlags(f *pflag.FlagSet, o *config.Options) {
 	f.Var(rangeValue{&o.Limits.Cores, 1}, "cores-total", "min:max CPU cores of the whole cluster.")
 	f.Var(rangeValue{&o.Limits.MemoryBytes, config.GiB}, "memory-total", "min:max memory of the whole cluster, in GiB.")
 	f.Var(gpuLimitsValue{&o.Limits.GPUs}, "gpu-total", "type:min:max physical GPUs whose nodes have this value of the provider's GPU label.")
+}
+
+func addBalancingFlags(f *pflag.FlagSet, b *config.Balancing) {
+	f.BoolVar(&b.Enabled, "balance-similar-node-groups", false, "Share each order among groups that are alike.")
+	f.StringArrayVar(&b.Labels, "balancing-label", nil, "If given, groups are alike exactly when they have equal values of these labels.")
+	f.StringArrayVar(&b.IgnoredLabels, "balancing-ignore-label", nil, "A label in which alike groups may differ.")
+	f.Float64Var(&b.MemoryRatio, "memory-difference-ratio", b.MemoryRatio, "Gap in memory capacity between alike groups, as a share of the larger.")
+	f.Float64Var(&b.AllocatableRatio, "max-allocatable-difference-ratio", b.AllocatableRatio, "The same for each allocatable resource.")
+	f.Float64Var(&b.FreeRatio, "max-free-difference-ratio", b.FreeRatio, "The same for what DaemonSet and static pods leave of each.")
 }
 
 func addTemplateFlags(f *pflag.FlagSet, o *config.Options) {
@@ -161,6 +176,8 @@ func addHealthFlags(f *pflag.FlagSet, o *config.Options) {
 	f.DurationVar(&h.Backoff.Initial, "initial-node-group-backoff-duration", h.Backoff.Initial, "Length of a group's first back-off.")
 	f.DurationVar(&h.Backoff.Max, "max-node-group-backoff-duration", h.Backoff.Max, "Ceiling of the doubling back-off.")
 	f.DurationVar(&h.Backoff.Reset, "node-group-backoff-reset-timeout", h.Backoff.Reset, "Time without a failure after which back-off starts over.")
+	f.BoolVar(&h.ForceDeleteUnregistered, "force-delete-unregistered-nodes", false, "Delete instances that never joined, even below the group's minimum.")
+	f.BoolVar(&h.ForceDeleteFailed, "force-delete-failed-nodes", false, "Delete instances that failed to start, even below the group's minimum.")
 }
 
 func addScaleDownFlags(f *pflag.FlagSet, o *config.Options) {
@@ -176,6 +193,7 @@ func addScaleDownFlags(f *pflag.FlagSet, o *config.Options) {
 	f.DurationVar(&d.DelayAfterAdd, "scale-down-delay-after-add", d.DelayAfterAdd, "No removal starts for this long after a scale-up.")
 	f.DurationVar(&d.DelayAfterDelete, "scale-down-delay-after-delete", d.DelayAfterDelete, "No removal starts for this long after another has.")
 	f.DurationVar(&d.DelayAfterFailure, "scale-down-delay-after-failure", d.DelayAfterFailure, "No removal starts for this long after a node could not be tainted.")
+	f.BoolVar(&d.DelaysPerGroup, "scale-down-delay-type-local", false, "Keep those three delays for each group apart.")
 	f.DurationVar(&d.SimulationTimeout, "scale-down-simulation-timeout", d.SimulationTimeout, "Time per loop after which further candidates are not simulated.")
 	f.DurationVar(&d.RecheckTimeout, "unremovable-node-recheck-timeout", d.RecheckTimeout, "How long a node that could not be emptied is left alone.")
 	f.IntVar(&d.MaxParallelism, "max-scale-down-parallelism", d.MaxParallelism, "Most nodes in removal at once.")
@@ -194,6 +212,9 @@ func addRemovalFlags(f *pflag.FlagSet, o *config.Options) {
 	f.IntVar(&d.MinReplicas, "min-replica-count", 0, "Pods of a ReplicaSet or ReplicationController with fewer replicas keep their node.")
 	f.BoolVar(&r.Cordon, "cordon-node-before-terminating", r.Cordon, "Cordon a node along with its deletion taint.")
 	f.DurationVar(&r.DelayAfterTaint, "node-delete-delay-after-taint", r.DelayAfterTaint, "Wait between tainting a node and emptying it.")
+	f.BoolVar(&r.MeasureDelayAfterTaint, "dynamic-node-delete-delay-after-taint-enabled", false, "Instead, wait twice as long as the slowest taint of the past hour took to be seen.")
+	f.Var(bandsValue{&r.Bands}, "drain-priority-config", "priority:seconds pairs, joined by commas. Pods are evicted band by band, lowest first, each with its own cap on grace.")
+	f.DurationVar(&r.BatchInterval, "node-deletion-batcher-interval", 0, "How long a drained node waits for others of its group, to be deleted in one call.")
 	f.IntVar(&r.MaxGraceSeconds, "max-graceful-termination-sec", r.MaxGraceSeconds, "Cap on an evicted pod's grace period, in seconds.")
 	f.DurationVar(&r.MaxEvictionTime, "max-pod-eviction-time", r.MaxEvictionTime, "How long a refused eviction is retried.")
 	f.BoolVar(&r.EvictDaemonsFromEmpty, "daemonset-eviction-for-empty-nodes", false, "Evict DaemonSet pods from an empty node.")

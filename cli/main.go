@@ -13,16 +13,15 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/pflag"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/component-base/logs"
-	logsapi "k8s.io/component-base/logs/api/v1"
-	_ "k8s.io/component-base/logs/json/register" // --logging-format=json
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/core"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/snapshotz"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/version"
 )
 
 // Main runs the autoscaler with these arguments until it is told to stop, and returns the exit code.
@@ -30,8 +29,11 @@ func Main(args []string) int {
 	s, err := parseFlags(args, os.Stdout)
 	if errors.Is(err, pflag.ErrHelp) {
 		return 0
+	} else if err == nil && s.printVersion {
+		fmt.Println("cluster-autoscaler", version.String())
+		return 0
 	} else if err == nil {
-		err = logsapi.ValidateAndApply(s.logging, utilfeature.DefaultFeatureGate)
+		err = s.startLogging()
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "cluster-autoscaler:", err)
@@ -51,7 +53,12 @@ func Main(args []string) int {
 
 func run(ctx context.Context, s *settings) error {
 	registry, health := prometheus.NewRegistry(), &health{limits: s.health}
-	closeServer, err := serve(s.address, registry, health)
+	klog.FromContext(ctx).Info("Starting", "version", version.String())
+	var snapshots *snapshotz.Endpoint
+	if s.snapshots {
+		snapshots = snapshotz.NewEndpoint()
+	}
+	closeServer, err := serve(s.address, endpoints(registry, health, snapshots, s.profiling))
 	if err != nil {
 		return err
 	}
@@ -69,6 +76,9 @@ func run(ctx context.Context, s *settings) error {
 	if err != nil {
 		return fmt.Errorf("setting up provider %s: %w", s.provider, err)
 	}
+	if err := core.ValidateExpanders(ctx, s.options, provider); err != nil {
+		return err
+	}
 
 	// Events outlive the signal, so that those about undone work are still sent.
 	eventsCtx, stopEvents := context.WithCancel(context.WithoutCancel(ctx))
@@ -77,7 +87,7 @@ func run(ctx context.Context, s *settings) error {
 	work := func(ctx context.Context) error {
 		autoscaler, err := core.New(ctx, s.options, core.Dependencies{
 			Provider: provider, Kube: clients.kube, Housekeeping: clients.housekeeping,
-			Informers: clients.informers, Watcher: clients.watcher, Recorder: recorder, Metrics: registry,
+			Informers: clients.informers, Watcher: clients.watcher, Recorder: recorder, Metrics: registry, Snapshots: snapshots,
 		})
 		if err != nil {
 			return err

@@ -19,17 +19,28 @@ func providerNames() string { return strings.Join(slices.Sorted(maps.Keys(provid
 func (s *settings) validate(flags *pflag.FlagSet) error {
 	older, _ := flags.GetStringArray("ignore-taint") // the flag exists
 	s.options.Taints.Startup = append(s.options.Taints.Startup, older...)
+	s.logFile = flags.Lookup("log-file").Value.String()
+	if len(older) > 0 {
+		s.notes = append(s.notes, "--ignore-taint is deprecated; use --startup-taint")
+	}
+	if !s.options.ScaleDown.Enabled {
+		s.notes = append(s.notes, "Scale-down is off. Upstream has deprecated --scale-down-enabled")
+	}
 
 	if providers[s.provider] == nil {
-		return fmt.Errorf("--cloud-provider: there is no provider %q; there are: %s", s.provider, providerNames())
+		return fmt.Errorf("--cloud-provider: there is no provider %q; there are %s. Any other cloud can be reached through externalgrpc",
+			s.provider, providerNames())
 	}
 	if err := core.Validate(s.options); err != nil {
-		return fmt.Errorf("--expander: %w", err)
+		return err
 	}
 	for _, name := range s.options.Pods.BypassedSchedulers {
 		if allowed := s.options.Pods.AllowedSchedulers; len(allowed) > 0 && !slices.Contains(allowed, name) {
 			return fmt.Errorf("--bypassed-scheduler-names has %q, which --allowed-scheduler-names lacks", name)
 		}
+	}
+	if len(s.options.Removal.Bands) > 0 && flags.Changed("max-graceful-termination-sec") {
+		return errors.New("--drain-priority-config and --max-graceful-termination-sec cannot both be given")
 	}
 	if s.scanInterval <= 0 {
 		return errors.New("--scan-interval must be above 0")
@@ -39,6 +50,7 @@ func (s *settings) validate(flags *pflag.FlagSet) error {
 	}
 	var err error
 	flags.Visit(func(f *pflag.Flag) {
+		err = cmp.Or(err, s.checkCompatibility(f))
 		numeric := slices.Contains([]string{"duration", "int", "float64"}, f.Value.Type())
 		if numeric && strings.HasPrefix(f.Value.String(), "-") && !slices.Contains(mayBeNegative, f.Name) {
 			err = cmp.Or(err, fmt.Errorf("--%s must not be negative", f.Name))
@@ -48,4 +60,5 @@ func (s *settings) validate(flags *pflag.FlagSet) error {
 }
 
 // mayBeNegative are the numeric flags for which a negative value has a meaning.
-var mayBeNegative = []string{"expendable-pods-priority-cutoff", "kube-client-qps", "max-graceful-termination-sec", "max-nodes-total"}
+var mayBeNegative = []string{"expendable-pods-priority-cutoff", "kube-client-qps", "max-graceful-termination-sec", "max-nodes-total",
+	"max-nodes-per-scaleup", "scale-down-non-empty-candidates-count", "scale-down-unready-time", "scale-down-unneeded-time"}

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,10 +59,13 @@ func (v gpuLimitsValue) String() string {
 	for _, name := range slices.Sorted(maps.Keys(*v.limits)) {
 		parts = append(parts, name+":"+rangeValue{new((*v.limits)[name]), 1}.String())
 	}
-	return strings.Join(parts, ",")
+	return "[" + strings.Join(parts, ",") + "]"
 }
 
 func (v gpuLimitsValue) Set(text string) error {
+	if text == "" || text == "[]" {
+		return nil // the default, as a template or the help prints it
+	}
 	var bounds config.Range
 	name, rest, _ := strings.Cut(text, ":")
 	if name == "" || (rangeValue{&bounds, 1}).Set(rest) != nil {
@@ -70,5 +75,54 @@ func (v gpuLimitsValue) Set(text string) error {
 		*v.limits = map[string]config.Range{}
 	}
 	(*v.limits)[name] = bounds
+	return nil
+}
+
+// bandsValue is priority:seconds,... in any order.
+type bandsValue struct{ bands *[]config.Band }
+
+func (v bandsValue) Type() string { return "string" }
+
+func (v bandsValue) String() string {
+	var parts []string
+	for _, band := range *v.bands {
+		parts = append(parts, fmt.Sprintf("%d:%d", band.Priority, band.MaxGraceSeconds))
+	}
+	return strings.Join(parts, ",")
+}
+
+func (v bandsValue) Set(text string) error {
+	if *v.bands = nil; text == "" {
+		return nil
+	}
+	for pair := range strings.SplitSeq(text, ",") {
+		left, right, _ := strings.Cut(pair, ":")
+		priority, errLeft := strconv.ParseInt(left, 10, 32)
+		seconds, errRight := strconv.ParseUint(right, 10, 31)
+		if errLeft != nil || errRight != nil {
+			return fmt.Errorf("%q is not priority:seconds, in whole numbers", pair)
+		}
+		if slices.ContainsFunc(*v.bands, func(b config.Band) bool { return int64(b.Priority) == priority }) {
+			return fmt.Errorf("priority %d is given twice", priority)
+		}
+		*v.bands = append(*v.bands, config.Band{Priority: int32(priority), MaxGraceSeconds: int(seconds)})
+	}
+	slices.SortFunc(*v.bands, func(a, b config.Band) int { return cmp.Compare(a.Priority, b.Priority) })
+	return nil
+}
+
+// cidrsValue is address ranges joined by commas.
+type cidrsValue string
+
+func (v *cidrsValue) Type() string   { return "cidrs" }
+func (v *cidrsValue) String() string { return string(*v) }
+
+func (v *cidrsValue) Set(text string) error {
+	for cidr := range strings.SplitSeq(text, ",") {
+		if _, err := netip.ParsePrefix(cidr); err != nil {
+			return err
+		}
+	}
+	*v = cidrsValue(text)
 	return nil
 }

@@ -10,7 +10,7 @@ func Default() Options {
 	return Options{
 		Namespace:                 "kube-system",
 		DynamicResourceAllocation: true,
-		Pods:                      Pods{ExpendableBelow: -10},
+		Pods:                      Pods{ExpendableBelow: -10, AnticipateUpTo: 5000},
 		Health: Health{
 			ScaleUpFromZero: true, ToleratedUnready: 3, MaxUnreadyPercentage: 45,
 			Backoff: Backoff{Initial: 5 * time.Minute, Max: 30 * time.Minute, Reset: 3 * time.Hour},
@@ -24,6 +24,7 @@ func Default() Options {
 		ScaleUp: ScaleUp{
 			Expanders: []string{"least-waste"}, AllGroupsAtOnce: true, PlanBudget: time.Minute,
 			MaxNodesPerEstimate: 1000, EstimateBudget: 10 * time.Second, RoundBudget: 5 * time.Minute,
+			Balancing: Balancing{MemoryRatio: 0.015, AllocatableRatio: 0.05, FreeRatio: 0.05},
 		},
 		ScaleDown: ScaleDown{
 			Enabled: true, UnreadyEnabled: true,

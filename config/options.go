@@ -12,6 +12,9 @@ type Options struct {
 	// GPUDrivers are DRA drivers whose devices are GPUs, besides those whose name starts with "gpu.".
 	GPUDrivers []string
 
+	// SchedulerConfigFile names a KubeSchedulerConfiguration with one profile, or is empty.
+	SchedulerConfigFile string
+
 	Pods      Pods
 	Taints    Taints
 	Health    Health
@@ -34,6 +37,9 @@ type Pods struct {
 	NewGPUPodDelay     time.Duration
 	BypassedSchedulers []string
 	AllowedSchedulers  []string
+	// Anticipate makes replicas that controllers have yet to create count, until AnticipateUpTo pods are pending.
+	Anticipate     bool
+	AnticipateUpTo int
 }
 
 // Taints names the operator's own start-up and status taints.
@@ -48,6 +54,8 @@ type Health struct {
 	ToleratedUnready     int
 	MaxUnreadyPercentage float64
 	Backoff              Backoff
+	// ForceDeleteUnregistered and ForceDeleteFailed let such instances go even below the group's minimum.
+	ForceDeleteUnregistered, ForceDeleteFailed bool
 }
 
 // Backoff is a wait that doubles from Initial to Max, and starts over after Reset without a failure.
@@ -90,6 +98,22 @@ type ScaleUp struct {
 	EstimateBudget      time.Duration
 	// RoundBudget is the time after which no further group is estimated.
 	RoundBudget time.Duration
+	// GRPCTarget and GRPCCertFile reach the grpc expander.
+	GRPCTarget, GRPCCertFile string
+	Balancing                Balancing
+	EnforceMinSize           bool
+	// Parallel sends one plan's orders at the same time.
+	Parallel bool
+	// JudgeSkippedGroups tries pods on groups that may not grow, for the sake of events.
+	JudgeSkippedGroups bool
+}
+
+// Balancing decides which groups are alike, and so share an order (U10, U11).
+type Balancing struct {
+	Enabled bool
+	// Labels, if any, replace the comparison of templates.
+	Labels, IgnoredLabels                    []string
+	MemoryRatio, AllocatableRatio, FreeRatio float64
 }
 
 // ScaleDown tunes the choice of nodes to remove.
@@ -106,6 +130,8 @@ type ScaleDown struct {
 	SoftTaintBudget time.Duration
 	// SoftTaintTTL is the age up to which a soft taint resumes its node's timer at start-up.
 	SoftTaintTTL time.Duration
+	// DelaysPerGroup keeps the three delays for each group apart.
+	DelaysPerGroup bool
 }
 
 // Drain decides which pods keep their node.
@@ -126,6 +152,18 @@ type Removal struct {
 	EvictDaemonsFromEmpty, EvictDaemonsFromOccupied bool
 	// DelayAnnotationTimeout is the longest wait for delay-deletion annotations to leave a node.
 	DelayAnnotationTimeout time.Duration
+	// MeasureDelayAfterTaint replaces DelayAfterTaint by twice the slowest taint of the past hour.
+	MeasureDelayAfterTaint bool
+	// Bands, in rising order of priority, replace MaxGraceSeconds.
+	Bands []Band
+	// BatchInterval is how long a drained node waits for others of its group.
+	BatchInterval time.Duration
+}
+
+// Band holds the pods from one priority up to the next band's, which are evicted together (X7).
+type Band struct {
+	Priority        int32
+	MaxGraceSeconds int
 }
 
 // Status controls what the autoscaler reports.
@@ -133,6 +171,8 @@ type Status struct {
 	WriteConfigMap  bool
 	ConfigMap       string
 	PerGroupMetrics bool
+	// RemovalLatency and SkippedTime feed the metrics of those names.
+	RemovalLatency, SkippedTime bool
 }
 
 // Group holds the options that are read per node group.

@@ -27,8 +27,9 @@ type AutoscalingContext struct {
 	TemplateNodeInfoRegistry *TemplateNodeInfoRegistry
 }
 
-// Listers serve the kinds that the simulator's snapshot does not hold.
+// Listers serve what the simulator's snapshot does not hold, and what other goroutines than the loop's need.
 type Listers struct {
+	Nodes                  corelisters.NodeLister
 	DaemonSets             appslisters.DaemonSetLister
 	ReplicaSets            appslisters.ReplicaSetLister
 	StatefulSets           appslisters.StatefulSetLister
@@ -41,6 +42,7 @@ type Listers struct {
 // NewListers requests its informers from the factory, which must be started afterwards.
 func NewListers(factory informers.SharedInformerFactory) Listers {
 	return Listers{
+		Nodes:                  factory.Core().V1().Nodes().Lister(),
 		DaemonSets:             factory.Apps().V1().DaemonSets().Lister(),
 		ReplicaSets:            factory.Apps().V1().ReplicaSets().Lister(),
 		StatefulSets:           factory.Apps().V1().StatefulSets().Lister(),

@@ -4,6 +4,7 @@ package core
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,12 +19,14 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/actuator"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/drain"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/expander"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/snapshotz"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
 	"k8s.io/autoscaler/cluster-autoscaler/processors/templates"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
@@ -40,6 +43,8 @@ type Dependencies struct {
 	Watcher   kubernetes.Interface
 	Recorder  record.EventRecorder
 	Metrics   prometheus.Registerer
+	// Snapshots may be nil.
+	Snapshots *snapshotz.Endpoint
 }
 
 // Autoscaler runs loops. One goroutine drives it.
@@ -49,6 +54,9 @@ type Autoscaler struct {
 	metrics   *metrics.Metrics
 	watches   *watches
 	snapshot  *simulator.Snapshot
+	snapshots *snapshotz.Endpoint
+	// debugging is set during a loop that a request to /snapshotz waits for.
+	debugging *snapshotz.Snapshot
 
 	learner   *templates.Learner
 	readiness *processors.ReadinessProcessor
@@ -60,9 +68,23 @@ type Autoscaler struct {
 	reporter  *report.Reporter
 }
 
-// Validate checks the options that only the core understands.
+// Validate checks the options that only the core understands, before anything is started.
 func Validate(options config.Options) error {
-	return scaleup.ValidateExpanders(options.ScaleUp.Expanders)
+	if err := expander.Validate(options.ScaleUp.Expanders); err != nil {
+		return fmt.Errorf("--expander: %w", err)
+	}
+	if err := simulator.ValidateConfigFile(options.SchedulerConfigFile); err != nil {
+		return fmt.Errorf("--scheduler-config-file: %w", err)
+	}
+	return nil
+}
+
+// ValidateExpanders checks what the expanders need of the provider and of files, so that a standby fails as a leader would.
+func ValidateExpanders(ctx context.Context, options config.Options, provider cloudprovider.CloudProvider) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	_, err := expander.New(ctx, expander.Sources{Options: options.ScaleUp, Provider: provider})
+	return err
 }
 
 // New starts watching the cluster, until ctx ends, and returns once it has seen all of it.
@@ -72,21 +94,23 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 		return nil, err
 	}
 	options.DynamicResourceAllocation = grants.DRA
+	listers := cacontext.NewListers(deps.Informers)
 	a := &Autoscaler{
-		startedAt: time.Now(), metrics: metrics.New(deps.Metrics),
-		pods: processors.PodListProcessor{Options: options.Pods}, tracker: clusterstate.NewTracker(options.Health),
+		startedAt: time.Now(), metrics: metrics.New(deps.Metrics), snapshots: deps.Snapshots,
+		pods: processors.PodListProcessor{Options: options.Pods, Listers: listers}, tracker: clusterstate.NewTracker(options.Health),
 	}
 	a.snapshot, err = simulator.New(ctx, simulator.Sources{
-		Informers: deps.Informers, DRA: grants.DRA, DeviceTaintRules: grants.DeviceTaintRules, Occupies: a.pods.Occupies,
+		Informers: deps.Informers, DRA: grants.DRA, DeviceTaintRules: grants.DeviceTaintRules,
+		ConfigFile: options.SchedulerConfigFile, Occupies: a.pods.Occupies,
 	})
 	if err != nil {
 		return nil, err
 	}
-	if a.scaleUp, err = scaleup.NewPlanner(options, a.snapshot); err != nil {
+	if a.watches, err = newWatches(deps, options, grants, a.pods); err != nil {
 		return nil, err
 	}
-	listers := cacontext.NewListers(deps.Informers)
-	if a.watches, err = newWatches(deps, options, grants, a.pods); err != nil {
+	chain, err := expander.New(ctx, expander.Sources{Options: options.ScaleUp, Provider: deps.Provider, Priorities: a.watches.priorities, Recorder: deps.Recorder})
+	if err != nil {
 		return nil, err
 	}
 
@@ -104,6 +128,7 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 
 	rules := drain.Rules{Options: options, Listers: listers}
 	a.readiness = processors.NewReadinessProcessor(a.AutoscalingContext, a.snapshot)
+	a.scaleUp = scaleup.NewPlanner(options, a.snapshot, chain, a.metrics)
 	a.scaleDown = scaledown.NewPlanner(rules, a.snapshot, lastLeaderAt)
 	a.actuator = actuator.New(a.AutoscalingContext, a.metrics, rules)
 	a.reporter = report.NewReporter(options, a.metrics, recorder, status)

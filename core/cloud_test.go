@@ -12,6 +12,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/config"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/fixture"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
 )
@@ -49,6 +50,12 @@ type pool struct {
 	// These fail the calls. With lostReply the call takes effect first.
 	increaseErr, deleteErr, readErr, templateErr error
 	lostReply                                    bool
+	// own changes the group's options. price is per node and hour, and 0 for none.
+	own   func(*config.Group)
+	price float64
+	// callTime is how long an order takes.
+	callTime time.Duration
+	forced   bool
 
 	w       *world
 	target  int
@@ -76,12 +83,13 @@ func (p *pool) TargetSize(context.Context) (int, error) {
 func (p *pool) resize(delta int) {
 	p.target += delta
 	p.history = append(p.history, p.target)
-	if delta > 0 && p.target > p.max || delta < 0 && p.target < p.min {
+	if delta > 0 && p.target > p.max || delta < 0 && p.target < p.min && !p.forced {
 		p.w.t.Errorf("pool %s passed its bounds: %v", p.name, p.history)
 	}
 }
 
 func (p *pool) IncreaseSize(_ context.Context, delta int) error {
+	time.Sleep(p.callTime)
 	defer p.w.lock()()
 	if p.increaseErr == nil || p.lostReply {
 		p.resize(delta)
@@ -121,6 +129,18 @@ func (p *pool) DeleteNodes(_ context.Context, nodes []*corev1.Node) error {
 	p.deletes = append(p.deletes, names)
 	p.resize(-len(nodes))
 	return p.deleteErr
+}
+
+func (p *pool) ForceDeleteNodes(ctx context.Context, nodes []*corev1.Node) error {
+	p.forced = true
+	return p.DeleteNodes(ctx, nodes)
+}
+
+func (p *pool) Options(_ context.Context, options config.Group) (config.Group, error) {
+	if p.own != nil {
+		p.own(&options)
+	}
+	return options, nil
 }
 
 func (p *pool) Instances(context.Context) ([]cloudprovider.Instance, error) {
@@ -246,6 +266,18 @@ func (c cloud) NodeGroupForNode(_ context.Context, node *corev1.Node) (cloudprov
 
 func (cloud) HasInstance(context.Context, *corev1.Node) (bool, error) {
 	return false, cloudprovider.ErrNotImplemented
+}
+
+func (c cloud) NodePrice(ctx context.Context, node *corev1.Node, _, _ time.Time) (float64, error) {
+	group, _ := c.NodeGroupForNode(ctx, node)
+	if price := group.(*pool).price; price > 0 {
+		return price, nil
+	}
+	return 0, cloudprovider.ErrNotImplemented
+}
+
+func (cloud) PodPrice(_ context.Context, pod *corev1.Pod, _, _ time.Time) (float64, error) {
+	return 0.03 * pod.Spec.Containers[0].Resources.Requests.Cpu().AsApproximateFloat64(), nil
 }
 
 // Common ways for a pool's nodes to get their GPUs.

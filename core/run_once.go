@@ -20,6 +20,7 @@ type Outcome struct {
 
 // RunOnce is one loop. Removals that it begins go on in the background until ctx ends.
 func (a *Autoscaler) RunOnce(ctx context.Context, now time.Time) (Outcome, error) {
+	defer a.serveSnapshot()()
 	loop, err := a.observe(ctx, now)
 	if err != nil {
 		a.scaleDown.ClearTimers()
@@ -69,7 +70,14 @@ func (a *Autoscaler) planScaleUp(ctx context.Context, loop *report.Loop) process
 	loop.Pending = a.pods.Collect(a.snapshot, loop.Cluster)
 	a.readiness.Anticipate(ctx, loop.Cluster.Nodes)
 	planning := a.scaleUp.Begin(ctx, scaleup.Input{Cluster: loop.Cluster, State: loop.State, Templates: loop.Templates})
-	due := a.pods.Due(planning.Absorb(ctx, loop.Pending.Pods), loop.Cluster.Now)
+	if a.debugging != nil {
+		*a.debugging = *a.capture(loop, planning.Upcoming())
+	}
+	unplaced := planning.Absorb(ctx, loop.Pending.Pods)
+	if a.debugging != nil {
+		a.debugging.UnscheduledPodsCanBeScheduled = objectsOf(loop.Pending.Pods, unplaced)
+	}
+	due := a.pods.Due(unplaced, loop.Cluster.Now)
 	stop()
 
 	if len(due.Pods) > 0 {
@@ -80,17 +88,17 @@ func (a *Autoscaler) planScaleUp(ctx context.Context, loop *report.Loop) process
 	return due
 }
 
-// order places each order on its own, since one group's failure says nothing about another.
 func (a *Autoscaler) order(ctx context.Context, loop *report.Loop) (ordered bool) {
 	now := loop.Cluster.Now
-	for _, order := range loop.ScaleUp.Orders {
-		if failure := a.actuator.Order(ctx, order); failure != nil {
+	for i, failure := range a.actuator.Order(ctx, loop.ScaleUp.Orders) {
+		order := loop.ScaleUp.Orders[i]
+		if failure != nil {
 			a.tracker.Refused(order.Group, *failure, now)
 			continue
 		}
 		order.Group.Target, ordered = order.To, true
 		a.scaleUp.Accepted(order, now)
-		a.scaleDown.ScaledUp(now)
+		a.scaleDown.ScaledUp(order.Group.ID(), now)
 	}
 	return ordered
 }
@@ -112,13 +120,10 @@ func (a *Autoscaler) remove(ctx context.Context, loop *report.Loop) (removing bo
 		a.metrics.Activity("scaleDown", now)
 		defer a.metrics.Time("scaleDown")()
 	}
+	stop := a.metrics.Time("scaleDown:nodeDeletion")
 	started, err := a.actuator.Remove(ctx, plan.Removals)
-	if started > 0 {
-		a.scaleDown.Removed(now)
-	}
-	if err != nil {
-		a.scaleDown.Failed(now)
-	}
+	stop()
+	a.scaleDown.Acted(started > 0, err != nil, now)
 	defer a.metrics.Time("scaleDown:softTaintUnneeded")()
 	a.actuator.SoftTaint(ctx, plan)
 	return started > 0, err

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
@@ -29,8 +28,8 @@ type watches struct {
 	rules     []access.Rule
 	checkedAt time.Time
 
-	overrideLister corelisters.ConfigMapNamespaceLister
-	overrideName   string
+	// overrides and priorities return their ConfigMap, or nil.
+	overrides, priorities func() *corev1.ConfigMap
 	// pending gets a value when a pod has just begun to wait.
 	pending chan struct{}
 }
@@ -40,15 +39,8 @@ func newWatches(deps Dependencies, options config.Options, grants access.Grants,
 		kube: deps.Housekeeping, factories: []informers.SharedInformerFactory{deps.Informers},
 		rules: append(access.Required(options), grants.Rules...), pending: make(chan struct{}, 1),
 	}
-	if grants.Overrides {
-		w.overrideName = options.Templates.OverrideConfigMap
-		factory := informers.NewSharedInformerFactoryWithOptions(deps.Watcher, 0, informers.WithNamespace(options.Namespace),
-			informers.WithTweakListOptions(func(o *metav1.ListOptions) {
-				o.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, w.overrideName).String()
-			}))
-		w.overrideLister = factory.Core().V1().ConfigMaps().Lister().ConfigMaps(options.Namespace)
-		w.factories = append(w.factories, factory)
-	}
+	w.overrides = w.watchConfigMap(deps.Watcher, options.Namespace, options.Templates.OverrideConfigMap, grants.Overrides)
+	w.priorities = w.watchConfigMap(deps.Watcher, options.Namespace, access.PriorityConfigMap, access.UsesPriorities(options))
 	signal := func(old, pod any) {
 		if before, _ := old.(*corev1.Pod); pods.Waits(pod.(*corev1.Pod)) && (before == nil || !pods.Waits(before)) {
 			select {
@@ -85,11 +77,19 @@ func (w *watches) check(ctx context.Context) error {
 	return nil
 }
 
-// overrides returns the override ConfigMap, or nil.
-func (w *watches) overrides() *corev1.ConfigMap {
-	if w.overrideLister == nil {
-		return nil
+// watchConfigMap watches by name, which a role can grant without opening every ConfigMap of the namespace.
+func (w *watches) watchConfigMap(kube kubernetes.Interface, namespace, name string, wanted bool) func() *corev1.ConfigMap {
+	if !wanted {
+		return func() *corev1.ConfigMap { return nil }
 	}
-	object, _ := w.overrideLister.Get(w.overrideName) // the only error is that it does not exist
-	return object
+	factory := informers.NewSharedInformerFactoryWithOptions(kube, 0, informers.WithNamespace(namespace),
+		informers.WithTweakListOptions(func(o *metav1.ListOptions) {
+			o.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
+		}))
+	w.factories = append(w.factories, factory)
+	lister := factory.Core().V1().ConfigMaps().Lister().ConfigMaps(namespace)
+	return func() *corev1.ConfigMap {
+		object, _ := lister.Get(name) // the only error is that it does not exist
+		return object
+	}
 }

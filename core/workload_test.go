@@ -31,8 +31,12 @@ type app struct {
 func (w *world) deploy(name string, replicas int, requests string, options ...fixture.PodOption) *app {
 	a := &app{name: name, replicas: replicas, requests: requests, options: options}
 	w.apps = append(w.apps, a)
-	w.put(&appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: fixture.Namespace, Name: name}})
+	w.put(&appsv1.ReplicaSet{ObjectMeta: controllerMeta(name)})
 	return a
+}
+
+func controllerMeta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: fixture.Namespace, Name: name, UID: types.UID("uid-" + name)}
 }
 
 // claiming deploys pods that each claim devices.
@@ -56,7 +60,7 @@ func (w *world) daemonSet(name, requests string, claim *resourcev1.ResourceClaim
 	w.apps = append(w.apps, a)
 	pod, _ := a.pod("template")
 	set := &appsv1.DaemonSet{
-		ObjectMeta: metav1.ObjectMeta{Namespace: fixture.Namespace, Name: name, UID: types.UID("uid-" + name)},
+		ObjectMeta: controllerMeta(name),
 		Spec:       appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec}},
 	}
 	w.put(set)

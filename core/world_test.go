@@ -22,6 +22,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/fixture"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/snapshotz"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
@@ -58,6 +59,7 @@ type world struct {
 	scheduler  *simulator.Snapshot
 	autoscaler *Autoscaler
 	registry   *prometheus.Registry
+	snapshots  *snapshotz.Endpoint
 	ctx        context.Context
 	cancel     context.CancelFunc
 	loopErr    error
@@ -127,7 +129,7 @@ func (w *world) start() {
 	var err error
 	w.autoscaler, err = New(w.ctx, w.options, Dependencies{
 		Provider: cloud{w}, Kube: w.kube, Housekeeping: w.kube, Watcher: w.kube,
-		Informers: informers.NewSharedInformerFactory(w.kube, 0), Recorder: recorder{w}, Metrics: w.registry,
+		Informers: informers.NewSharedInformerFactory(w.kube, 0), Recorder: recorder{w}, Metrics: w.registry, Snapshots: w.snapshots,
 	})
 	w.must(err)
 }
@@ -237,7 +239,7 @@ func (w *world) metric(series string) float64 {
 				id += " " + label.GetValue()
 			}
 			if id == series {
-				return sample.GetGauge().GetValue() + sample.GetCounter().GetValue()
+				return sample.GetGauge().GetValue() + sample.GetCounter().GetValue() + float64(sample.GetHistogram().GetSampleCount())
 			}
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	daemonutil "k8s.io/kubernetes/pkg/controller/daemon/util"
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/gpu"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
@@ -24,6 +25,7 @@ const batchWait = 2 * time.Second
 // PodListProcessor decides which pods take room and which wait for it (P1 to P8).
 type PodListProcessor struct {
 	Options config.Pods
+	Listers cacontext.Listers
 }
 
 // Occupies names the node on which the pod takes room, or is empty.
@@ -43,13 +45,17 @@ func (p PodListProcessor) Waits(pod *corev1.Pod) bool {
 	if pod.Spec.NodeName != "" || pod.DeletionTimestamp != nil || pod.Status.NominatedNodeName != "" || podkind.Finished(pod) {
 		return false
 	}
-	scheduler := cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)
-	if len(p.Options.AllowedSchedulers) > 0 && !slices.Contains(p.Options.AllowedSchedulers, scheduler) {
-		return false
-	}
 	condition := podkind.Scheduled(pod)
 	unjudged := condition == nil || condition.Status == corev1.ConditionFalse && condition.Reason == ""
-	return podkind.Unschedulable(pod) || unjudged && slices.Contains(p.Options.BypassedSchedulers, scheduler)
+	return p.allows(pod) && (podkind.Unschedulable(pod) || unjudged && slices.Contains(p.Options.BypassedSchedulers, schedulerOf(pod)))
+}
+
+func schedulerOf(pod *corev1.Pod) string {
+	return cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)
+}
+
+func (p PodListProcessor) allows(pod *corev1.Pod) bool {
+	return len(p.Options.AllowedSchedulers) == 0 || slices.Contains(p.Options.AllowedSchedulers, schedulerOf(pod))
 }
 
 // Pending is the work that has no place.
@@ -58,6 +64,8 @@ type Pending struct {
 	Pods []*simulator.Pod
 	// Unschedulable and Unjudged count waiting pods before any filter.
 	Unschedulable, Unjudged int
+	// Injected and NotInjected count anticipated replicas within and beyond the limit.
+	Injected, NotInjected int
 }
 
 // Collect returns the pending pods (P4). It takes the pods off nodes being drained, since they need a place too.
@@ -72,11 +80,14 @@ func (p PodListProcessor) Collect(snapshot *simulator.Snapshot, cluster *observe
 		} else {
 			pending.Unjudged++
 		}
-		if !podkind.Expendable(pod.Pod, p.Options.ExpendableBelow) && !isAnticipated(pod, cluster) {
+		if !podkind.Expendable(pod.Pod, p.Options.ExpendableBelow) && !hasStandIn(pod, cluster) {
 			pending.Pods = append(pending.Pods, withoutTPURequests(pod))
 		}
 	}
 	slices.SortFunc(pending.Pods, simulator.ComparePods)
+	if p.Options.Anticipate {
+		p.anticipate(snapshot, &pending)
+	}
 	for _, node := range cluster.Nodes {
 		if !node.Removing {
 			continue
@@ -90,8 +101,8 @@ func (p PodListProcessor) Collect(snapshot *simulator.Snapshot, cluster *observe
 	return pending
 }
 
-// isAnticipated is true for a DaemonSet's pod for a starting node, on which the template's copy already stands.
-func isAnticipated(pod *simulator.Pod, cluster *observed.Cluster) bool {
+// hasStandIn is true for a DaemonSet's pod for a starting node, on which the template's copy already stands.
+func hasStandIn(pod *simulator.Pod, cluster *observed.Cluster) bool {
 	if !podkind.Daemon(pod.Pod) {
 		return false
 	}

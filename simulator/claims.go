@@ -124,6 +124,9 @@ func (s *Snapshot) claimsOf(pod *Pod) (claims []*resourcev1.ResourceClaim, compl
 }
 
 func (s *Snapshot) usesDevices(pod *Pod) bool {
+	if s.scheduler.devices == nil {
+		return false
+	}
 	for name := range pod.Requests().Extended {
 		if s.dra.classByResource.GetDeviceClass(name) != nil {
 			return true
@@ -215,4 +218,14 @@ func (s *Snapshot) DeviceCount(pod *Pod) (count int64) {
 		}
 	}
 	return count
+}
+
+// addClaim creates a claim of a simulated pod's own, until the next rollback.
+func (s *Snapshot) addClaim(pod *corev1.Pod, entry string, spec resourcev1.ResourceClaimSpec) *resourcev1.ResourceClaim {
+	claim := &resourcev1.ResourceClaim{Spec: spec, ObjectMeta: metav1.ObjectMeta{
+		Namespace: pod.Namespace, Name: pod.Name + "/" + entry, UID: pod.UID + types.UID("/"+entry),
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(pod, corev1.SchemeGroupVersion.WithKind("Pod"))},
+	}}
+	s.setClaim(keyOf(claim), claim)
+	return claim
 }

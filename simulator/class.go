@@ -27,10 +27,15 @@ func (s *Snapshot) ClassOf(pod *Pod) Class {
 		pod.specKey = specKey(pod.Pod)
 	}
 	class := Class{key: pod.specKey, monotone: !dependsOnNeighbours(pod.Pod)}
+	if owner := metav1.GetControllerOfNoCopy(pod); s.scheduler.spreadsByDefault {
+		if class.monotone = false; owner != nil {
+			class.key += string(owner.UID)
+		}
+	}
 	if !s.usesDevices(pod) {
 		return class
 	}
-	parts := []string{pod.specKey}
+	parts := []string{class.key}
 	claims, complete := s.claimsOf(pod)
 	if !complete {
 		parts = append(parts, string(pod.UID))

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
 
@@ -58,6 +59,22 @@ func (s *Snapshot) Displace(node *Node, pod *Pod) *Pod {
 		pod.unbound = NewPod(&object)
 	}
 	return pod.unbound
+}
+
+// Replica returns another pod of the same controller, on no node. Its claims last until the next rollback.
+func (s *Snapshot) Replica(pod *Pod, name string, annotations map[string]string) *Pod {
+	object := *pod.Pod
+	object.Name, object.UID, object.Annotations = name, types.UID(pod.Namespace+"/"+name), merged(pod.Annotations, annotations)
+	object.DeletionTimestamp, object.Spec.NodeName, object.Status = nil, "", corev1.PodStatus{}
+	for i, entry := range pod.Spec.ResourceClaims {
+		original := s.Claim(pod, &pod.Spec.ResourceClaims[i])
+		if original == nil || entry.ResourceClaimTemplateName == nil {
+			continue
+		}
+		claim := s.addClaim(&object, entry.Name, original.Spec)
+		object.Status.ResourceClaimStatuses = append(object.Status.ResourceClaimStatuses, corev1.PodResourceClaimStatus{Name: entry.Name, ResourceClaimName: &claim.Name})
+	}
+	return NewPod(&object)
 }
 
 // occupy puts a pod on a node without asking whether it fits.

@@ -7,11 +7,8 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/informers"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
-	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
-	"k8s.io/kubernetes/pkg/scheduler/apis/config/latest"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
@@ -19,10 +16,13 @@ import (
 	schedulermetrics "k8s.io/kubernetes/pkg/scheduler/metrics"
 )
 
-// scheduler is the scheduler's default profile, with the DRA plugin taken out so that it can run node by node.
+// scheduler is one scheduler profile, with the DRA plugin taken out so that it can run node by node.
 type scheduler struct {
 	filters framework.Framework
+	// devices is nil if the profile has no DRA plugin.
 	devices devicePlugin
+	// spreadsByDefault means that a pod's controller decides how it must be spread.
+	spreadsByDefault bool
 }
 
 type devicePlugin interface {
@@ -34,21 +34,13 @@ type devicePlugin interface {
 // The framework needs its metrics to exist. They stay unregistered, so none is exported.
 var initSchedulerMetrics = sync.OnceFunc(schedulermetrics.InitMetrics)
 
-func newScheduler(ctx context.Context, s *Snapshot, factory informers.SharedInformerFactory) (*scheduler, error) {
+func newScheduler(ctx context.Context, s *Snapshot, sources Sources) (*scheduler, error) {
 	initSchedulerMetrics()
-	configuration, err := latest.Default()
+	profile, err := loadProfile(sources.ConfigFile)
 	if err != nil {
 		return nil, err
 	}
-	profile := configuration.Profiles[0]
-	for _, plugin := range profile.PluginConfig {
-		// Default spread constraints only score, and would cost an informer of Services.
-		if args, ok := plugin.Args.(*schedulerconfig.PodTopologySpreadArgs); ok && args.DefaultingType == schedulerconfig.SystemDefaulting {
-			args.DefaultingType = schedulerconfig.ListDefaulting
-		}
-	}
-
-	result := &scheduler{}
+	result := &scheduler{spreadsByDefault: trimProfile(profile)}
 	registry := plugins.NewInTreeRegistry()
 	newDevicePlugin := registry[names.DynamicResources]
 	registry[names.DynamicResources] = func(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
@@ -59,8 +51,8 @@ func newScheduler(ctx context.Context, s *Snapshot, factory informers.SharedInfo
 	registry[names.DefaultPreemption] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) {
 		return absent(names.DefaultPreemption), nil
 	}
-	result.filters, err = frameworkruntime.NewFramework(quiet(ctx), registry, &profile,
-		frameworkruntime.WithInformerFactory(factory),
+	result.filters, err = frameworkruntime.NewFramework(quiet(ctx), registry, profile,
+		frameworkruntime.WithInformerFactory(sources.Informers),
 		frameworkruntime.WithSnapshotSharedLister(clusterView{s}),
 		frameworkruntime.WithSharedDRAManager(draView{s.dra}),
 		frameworkruntime.WithSharedCSIManager(csiView{s}),
@@ -75,6 +67,10 @@ func (a absent) Name() string { return string(a) }
 
 func (absent) PreFilter(context.Context, fwk.CycleState, *corev1.Pod, []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
 	return nil, nil
+}
+
+func (absent) Filter(context.Context, fwk.CycleState, *corev1.Pod, fwk.NodeInfo) *fwk.Status {
+	return nil
 }
 
 func (absent) PreFilterExtensions() fwk.PreFilterExtensions { return nil }

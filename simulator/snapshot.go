@@ -24,6 +24,8 @@ type Sources struct {
 	Informers informers.SharedInformerFactory
 	// DRA and DeviceTaintRules say whether those kinds may be watched.
 	DRA, DeviceTaintRules bool
+	// ConfigFile names a KubeSchedulerConfiguration to use instead of the default one.
+	ConfigFile string
 	// Occupies names the node on which a pod takes room, or is empty.
 	Occupies func(*corev1.Pod) string
 }
@@ -58,7 +60,7 @@ func New(ctx context.Context, sources Sources) (*Snapshot, error) {
 		dra: newDRAState(), occupies: sources.Occupies,
 	}
 	var err error
-	if s.scheduler, err = newScheduler(ctx, s, sources.Informers); err != nil {
+	if s.scheduler, err = newScheduler(ctx, s, sources); err != nil {
 		return nil, fmt.Errorf("setting up the scheduler's plugins: %w", err)
 	}
 	if err := s.subscribe(sources); err != nil {
@@ -88,6 +90,9 @@ func (s *Snapshot) Node(name string) *Node {
 	}
 	return nil
 }
+
+// Pods yields, in no order, all pods of the last Sync.
+func (s *Snapshot) Pods() iter.Seq[*Pod] { return maps.Values(s.pods) }
 
 // Unplaced yields, in no order, the pods that took room on no node at the last Sync.
 func (s *Snapshot) Unplaced() iter.Seq[*Pod] { return maps.Values(s.unplaced) }

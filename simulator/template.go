@@ -60,6 +60,16 @@ func (s *Snapshot) AddNode(ctx context.Context, template *Template) *Node {
 	return node
 }
 
+// TemplateLabel marks a node that does not exist, wherever one is shown to the outside.
+const TemplateLabel = "cluster-autoscaler.kubernetes.io/template-node"
+
+// Example returns the template's node as it is shown to the outside.
+func (t *Template) Example() *corev1.Node {
+	object := *t.Node
+	object.Labels = merged(merged(object.Labels, t.IdentityLabels(object.Name)), map[string]string{TemplateLabel: "true"})
+	return &object
+}
+
 // IdentityLabels returns the labels that a node of this name has from its name.
 func (t *Template) IdentityLabels(name string) map[string]string {
 	labels := map[string]string{corev1.LabelHostname: name}
@@ -77,9 +87,7 @@ func (s *Snapshot) AddResident(ctx context.Context, node *Node, resident Residen
 	object.UID = types.UID(object.Namespace + "/" + object.Name)
 	object.Spec.NodeName, object.Spec.ResourceClaims = node.name, nil
 	for _, name := range slices.Sorted(maps.Keys(resident.Claims)) {
-		claim := &resourcev1.ResourceClaim{Spec: resident.Claims[name]}
-		claim.Namespace, claim.Name, claim.UID = object.Namespace, object.Name+"/"+name, object.UID+types.UID("/"+name)
-		s.setClaim(keyOf(claim), claim)
+		claim := s.addClaim(&object, name, resident.Claims[name])
 		object.Spec.ResourceClaims = append(object.Spec.ResourceClaims, corev1.PodResourceClaim{Name: name, ResourceClaimName: &claim.Name})
 	}
 	pod := NewPod(&object)

@@ -48,7 +48,21 @@ func Required(options config.Options) []Rule {
 	if options.ScaleDown.Enabled {
 		rules = append(rules, Rule{Resources: "nodes", Verbs: "get update"}, Rule{Resources: "pods/eviction", Verbs: "create"})
 	}
+	if UsesPriorities(options) {
+		rules = append(rules, Rule{Resources: "configmaps", Verbs: watch, Namespace: options.Namespace, Name: PriorityConfigMap})
+	}
+	if options.SchedulerConfigFile != "" {
+		rules = append(rules, Rule{Resources: "services", Verbs: watch}) // default spread constraints read them
+	}
 	return rules
+}
+
+// PriorityConfigMap is what the priority expander reads.
+const PriorityConfigMap = "cluster-autoscaler-priority-expander"
+
+// UsesPriorities reports whether the priority expander is on.
+func UsesPriorities(options config.Options) bool {
+	return slices.Contains(options.ScaleUp.Expanders, "priority")
 }
 
 // Require returns a *MissingError unless every rule is granted.

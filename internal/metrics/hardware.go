@@ -22,6 +22,14 @@ type Hardware struct {
 // namedDrivers appear in labels by name. Any other is lumped together, as upstream does.
 var namedDrivers = []string{"compute-domain.nvidia.com", "dra.net", "gpu.nvidia.com", "tpu.google.com"}
 
+// DriverLabel returns the value under which a DRA driver appears.
+func DriverLabel(driver string) string {
+	if slices.Contains(namedDrivers, driver) {
+		return driver
+	}
+	return "custom.driver"
+}
+
 // HardwareOf describes a real node or a template.
 func HardwareOf(node *corev1.Node, inventory devices.Inventory, gpuLabel string, gpus gpu.Drivers) Hardware {
 	var h Hardware
@@ -35,11 +43,7 @@ func HardwareOf(node *corev1.Node, inventory devices.Inventory, gpuLabel string,
 		if gpus.Has(driver.Name) {
 			h.gpuResource = cmp.Or(h.gpuResource, "dra_"+driver.Name)
 		}
-		if slices.Contains(namedDrivers, driver.Name) {
-			drivers = append(drivers, driver.Name)
-		} else {
-			drivers = append(drivers, "custom.driver")
-		}
+		drivers = append(drivers, DriverLabel(driver.Name))
 	}
 	slices.Sort(drivers)
 	h.drivers = strings.Join(slices.Compact(drivers), ",")

@@ -2,10 +2,12 @@
 package metrics
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	corev1 "k8s.io/api/core/v1"
 )
 
 const namespace = "cluster_autoscaler"
@@ -13,9 +15,10 @@ const namespace = "cluster_autoscaler"
 // Metrics may be used from any goroutine.
 type Metrics struct {
 	SafeToAutoscale, MaxNodes, Cores, Memory, Unneeded, CoolingDown prometheus.Gauge
+	PendingDeletions, LongestSkipped                                prometheus.Gauge
 
-	Nodes, Groups, PendingPods, CoreLimits, MemoryLimits, Unremovable, LastActivity *prometheus.GaugeVec
-	GroupMin, GroupMax, GroupTarget, GroupHealthy, GroupBackoff                     *prometheus.GaugeVec
+	Nodes, Groups, PendingPods, CoreLimits, MemoryLimits, Unremovable, LastActivity     *prometheus.GaugeVec
+	GroupMin, GroupMax, GroupTarget, GroupHealthy, GroupBackoff, Taints, DeviceMismatch *prometheus.GaugeVec
 
 	Errors, Evictions, Skipped, FailedNodes *prometheus.CounterVec
 	ScaledUp, FailedScaleUps, ScaledDown    NodeCounter
@@ -24,33 +27,42 @@ type Metrics struct {
 	TemplateInfo, TemplateAge, Waiting, Degraded *prometheus.GaugeVec
 	Probes, BrokenPromises                       *prometheus.CounterVec
 
-	durations *prometheus.HistogramVec
-	quantiles *prometheus.SummaryVec
+	RemovalLatency *prometheus.HistogramVec
+
+	durations, variety *prometheus.HistogramVec
+	quantiles          *prometheus.SummaryVec
 }
 
 // New registers every series.
 func New(registry prometheus.Registerer) *Metrics {
-	f := factory{promauto.With(registry)}
-	m := &Metrics{
-		SafeToAutoscale: f.gauge("cluster_safe_to_autoscale", "1 while the cluster is healthy enough to be scaled."),
-		MaxNodes:        f.gauge("max_nodes_count", "Sum of the groups' maxima, or --max-nodes-total if that is smaller."),
-		Cores:           f.gauge("cluster_cpu_current_cores", "CPU capacity of the nodes that are not being removed."),
-		Memory:          f.gauge("cluster_memory_current_bytes", "Memory capacity of the nodes that are not being removed."),
-		Unneeded:        f.gauge("unneeded_nodes_count", "Nodes whose unneeded timer is running."),
-		CoolingDown:     f.gauge("scale_down_in_cooldown", "1 while removals are paused."),
+	return build(factory{promauto.With(registry), new([]Description)})
+}
 
-		Nodes:        f.gauges("nodes_count", "Nodes by class.", "state"),
-		Groups:       f.gauges("node_groups_count", "Groups that the provider reports.", "node_group_type"),
-		PendingPods:  f.gauges("unschedulable_pods_count", "Pending pods before any filter.", "type"),
-		CoreLimits:   f.gauges("cpu_limits_cores", "The bounds of --cores-total.", "direction"),
-		MemoryLimits: f.gauges("memory_limits_bytes", "The bounds of --memory-total.", "direction"),
-		Unremovable:  f.gauges("unremovable_nodes_count", "Nodes that stay, by the number of the reason.", "reason"),
-		LastActivity: f.gauges("last_activity", "Unix time at which a step of the loop last ran.", "activity"),
-		GroupMin:     f.gauges("node_group_min_count", "Minimum size of a group.", "node_group"),
-		GroupMax:     f.gauges("node_group_max_count", "Maximum size of a group.", "node_group"),
-		GroupTarget:  f.gauges("node_group_target_count", "Target size of a group.", "node_group"),
-		GroupHealthy: f.gauges("node_group_healthiness", "1 for a healthy group.", "node_group"),
-		GroupBackoff: f.gauges("node_group_backoff_status", "1 for the reason that a group is backed off for.", "node_group", "reason"),
+func build(f factory) *Metrics {
+	m := &Metrics{
+		SafeToAutoscale:  f.gauge("cluster_safe_to_autoscale", "1 while the cluster is healthy enough to be scaled."),
+		MaxNodes:         f.gauge("max_nodes_count", "Sum of the groups' maxima, or --max-nodes-total if that is smaller."),
+		Cores:            f.gauge("cluster_cpu_current_cores", "CPU capacity of the nodes that are not being removed."),
+		Memory:           f.gauge("cluster_memory_current_bytes", "Memory capacity of the nodes that are not being removed."),
+		Unneeded:         f.gauge("unneeded_nodes_count", "Nodes whose unneeded timer is running."),
+		CoolingDown:      f.gauge("scale_down_in_cooldown", "1 while removals are paused."),
+		PendingDeletions: f.gauge("pending_node_deletions", "Drained nodes that wait for the rest of their atomic group."),
+		LongestSkipped:   f.gauge("max_node_skip_eval_duration_seconds", "Longest time that a candidate has gone without being simulated."),
+
+		Taints:         f.gauges("node_taints_count", "Taints on all nodes, by type.", "type"),
+		DeviceMismatch: f.gauges("dra_node_template_resources_mismatch", "Ready nodes whose devices of a driver differ from their template's.", "driver", "mismatch_type"),
+		Nodes:          f.gauges("nodes_count", "Nodes by class.", "state"),
+		Groups:         f.gauges("node_groups_count", "Groups that the provider reports.", "node_group_type"),
+		PendingPods:    f.gauges("unschedulable_pods_count", "Pending pods before any filter.", "type"),
+		CoreLimits:     f.gauges("cpu_limits_cores", "The bounds of --cores-total.", "direction"),
+		MemoryLimits:   f.gauges("memory_limits_bytes", "The bounds of --memory-total.", "direction"),
+		Unremovable:    f.gauges("unremovable_nodes_count", "Nodes that stay, by the number of the reason.", "reason"),
+		LastActivity:   f.gauges("last_activity", "Unix time at which a step of the loop last ran.", "activity"),
+		GroupMin:       f.gauges("node_group_min_count", "Minimum size of a group.", "node_group"),
+		GroupMax:       f.gauges("node_group_max_count", "Maximum size of a group.", "node_group"),
+		GroupTarget:    f.gauges("node_group_target_count", "Target size of a group.", "node_group"),
+		GroupHealthy:   f.gauges("node_group_healthiness", "1 for a healthy group.", "node_group"),
+		GroupBackoff:   f.gauges("node_group_backoff_status", "1 for the reason that a group is backed off for.", "node_group", "reason"),
 
 		Errors:              f.counters("errors_total", "Loops that ended in an error.", "type"),
 		Evictions:           f.counters("evicted_pods_total", "Outcomes of required evictions.", "eviction_result"),
@@ -68,15 +80,16 @@ func New(registry prometheus.Registerer) *Metrics {
 		Probes:         f.counters("node_template_probes_total", "Nodes ordered to test a learnt template.", "node_group"),
 		BrokenPromises: f.counters("broken_promises_total", "Times that new nodes did not fit the pods they were bought for.", "node_group"),
 
-		durations: f.NewHistogramVec(prometheus.HistogramOpts{
-			Namespace: namespace, Name: "function_duration_seconds", Help: "Time per step of the loop.",
-			Buckets: prometheus.ExponentialBucketsRange(0.1, 1800, 150),
-		}, []string{"function"}),
-		quantiles: f.NewSummaryVec(prometheus.SummaryOpts{
-			Namespace: namespace, Name: "function_duration_quantile_seconds", Help: "Time per step of the loop, over the past hour.",
-			MaxAge: time.Hour, Objectives: map[float64]float64{0.5: 0.05, 0.9: 0.01, 0.99: 0.001},
-		}, []string{"function"}),
+		durations: f.histograms("function_duration_seconds", "Time per step of the loop.", prometheus.ExponentialBucketsRange(0.1, 1800, 150), "function"),
+		variety: f.histograms("binpacking_heterogeneity", "Classes of pod in one estimate.",
+			prometheus.ExponentialBuckets(1, 2, 6), "instance_type", "cpu_count", "namespace_count"),
+		RemovalLatency: f.histograms("node_removal_latency_seconds", "Time that a node stayed unneeded beyond its timer.",
+			prometheus.ExponentialBuckets(1, 1.5, 19), "deleted"),
+		quantiles: f.summaries("function_duration_quantile_seconds", "Time per step of the loop, over the past hour.", "function"),
 	}
+	// Dashboards expect these, though nothing here can move them.
+	f.gauge("overflowing_controllers_count", "Always 0: the number of pod classes per controller has no limit.")
+	f.gauge("inconsistent_instances_migs_count", "Always 0: it concerns GCE.")
 	m.startAtZero()
 	return m
 }
@@ -119,16 +132,13 @@ func (m *Metrics) Activity(step string, at time.Time) {
 	m.LastActivity.WithLabelValues(step).Set(float64(at.Unix()))
 }
 
-type factory struct{ promauto.Factory }
-
-func (f factory) gauge(name, help string) prometheus.Gauge {
-	return f.gauges(name, help).WithLabelValues()
-}
-
-func (f factory) gauges(name, help string, labels ...string) *prometheus.GaugeVec {
-	return f.NewGaugeVec(prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}, labels)
-}
-
-func (f factory) counters(name, help string, labels ...string) *prometheus.CounterVec {
-	return f.NewCounterVec(prometheus.CounterOpts{Namespace: namespace, Name: name, Help: help}, labels)
+// ObserveVariety records how mixed the pods of one estimate are.
+func (m *Metrics) ObserveVariety(template *corev1.Node, classes, namespaces int) {
+	spread := strconv.Itoa(namespaces)
+	if namespaces > 10 {
+		spread = "11+"
+	} else if namespaces > 5 {
+		spread = "6-10"
+	}
+	m.variety.WithLabelValues(template.Labels[corev1.LabelInstanceTypeStable], template.Status.Capacity.Cpu().String(), spread).Observe(float64(classes))
 }

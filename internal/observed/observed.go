@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/config"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
@@ -59,6 +60,11 @@ type Node struct {
 	// Removing means that this process has tainted the node and is working on its removal.
 	Removing bool
 	Readiness
+}
+
+// HasWork reports whether the node runs a pod that is neither its own nor on its way out.
+func (n *Node) HasWork() bool {
+	return slices.ContainsFunc(n.Sim.Pods(), func(pod *simulator.Pod) bool { return !podkind.Resident(pod.Pod) && pod.DeletionTimestamp == nil })
 }
 
 // State is a node's class (H3).

@@ -14,6 +14,12 @@ const AnnotationPrefix = "cluster-autoscaler.kubernetes.io/"
 // DaemonAnnotation makes a pod count as a DaemonSet pod.
 const DaemonAnnotation = AnnotationPrefix + "daemonset-pod"
 
+// AnticipatedAnnotations mark a replica that its controller has yet to create (P9).
+func AnticipatedAnnotations() map[string]string { return map[string]string{"podtype": "fakepod"} }
+
+// Anticipated reports whether the pod exists only in the simulation, so that it can get no event.
+func Anticipated(pod *corev1.Pod) bool { return pod.Annotations["podtype"] == "fakepod" }
+
 // Daemon reports whether the pod is a DaemonSet's, or asks to be treated as one.
 func Daemon(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)

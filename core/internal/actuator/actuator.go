@@ -33,6 +33,10 @@ type Actuator struct {
 	tainted map[types.UID]*removal
 	// inherited is false until the first loop has taken over the previous leader's taints.
 	inherited bool
+	// deleted and refused hold the provider's last answers, and gathered the drained nodes that wait for others, by group id.
+	deleted, refused map[string]time.Time
+	gathered         map[string][]*job
+	taintDelays      []taintDelay
 }
 
 // New returns an actuator with nothing under way.
@@ -40,6 +44,7 @@ func New(autoscaling *cacontext.AutoscalingContext, m *metrics.Metrics, rules dr
 	return &Actuator{
 		AutoscalingContext: autoscaling, metrics: m, rules: rules,
 		deleting: make(chan struct{}, 1), tainted: map[types.UID]*removal{},
+		deleted: map[string]time.Time{}, refused: map[string]time.Time{}, gathered: map[string][]*job{},
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 
+	"k8s.io/autoscaler/cluster-autoscaler/config"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/drain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
@@ -35,23 +36,55 @@ const (
 
 // empty takes a tainted node through X3 to X8.
 func (a *Actuator) empty(ctx context.Context, j *job) error {
-	if err := sleep(ctx, a.Options.Removal.DelayAfterTaint); err != nil {
+	if err := a.awaitTaint(ctx, j); err != nil {
 		return err
 	}
 	review, err := a.review(ctx, j, j.Empty())
 	if err != nil {
 		return err
 	}
-	if err := a.evictAll(ctx, review.Move, true); err != nil {
+	daemons := a.evictableDaemons(review.Daemons, j.Empty())
+	// DaemonSet pods go last, since the others may need a driver or an agent to stop cleanly.
+	if err := a.drainInBands(ctx, j, review.Move); err != nil {
 		return err
 	}
-	if err := a.awaitExit(ctx, j, review.Move); err != nil {
+	if len(a.Options.Removal.Bands) == 0 || j.Empty() {
+		_ = a.evictAll(ctx, daemons, false) // best effort (X6)
+	} else if err := a.drainInBands(ctx, j, daemons); err != nil {
 		return err
 	}
-	// Only now, since the pods that have just left may have needed a driver or an agent to stop cleanly.
-	_ = a.evictAll(ctx, a.evictableDaemons(review.Daemons, j.Empty()), false) // best effort (X6)
 	a.awaitDelayAnnotations(ctx, j)
 	return ctx.Err()
+}
+
+// bandOf returns the pod's band (X7). Without configured bands there is one for all.
+func (a *Actuator) bandOf(pod *corev1.Pod) config.Band {
+	bands := a.Options.Removal.Bands
+	if len(bands) == 0 {
+		return config.Band{MaxGraceSeconds: a.Options.Removal.MaxGraceSeconds}
+	}
+	for _, band := range slices.Backward(bands) {
+		if band.Priority <= ptr.Deref(pod.Spec.Priority, 0) {
+			return band
+		}
+	}
+	return bands[0]
+}
+
+func (a *Actuator) drainInBands(ctx context.Context, j *job, pods []*corev1.Pod) error {
+	byBand := map[int32][]*corev1.Pod{}
+	for _, pod := range pods {
+		byBand[a.bandOf(pod).Priority] = append(byBand[a.bandOf(pod).Priority], pod)
+	}
+	for _, priority := range slices.Sorted(maps.Keys(byBand)) {
+		if err := a.evictAll(ctx, byBand[priority], true); err != nil {
+			return err
+		}
+		if err := a.awaitExit(ctx, j, byBand[priority]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // confirmEmpty looks once more just before the deletion: a pod that tolerates the taint can land at any time.
@@ -127,7 +160,7 @@ func (a *Actuator) evictAll(ctx context.Context, pods []*corev1.Pod, required bo
 
 func (a *Actuator) grace(pod *corev1.Pod) int64 {
 	seconds := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
-	if limit := int64(a.Options.Removal.MaxGraceSeconds); limit > 0 {
+	if limit := int64(a.bandOf(pod).MaxGraceSeconds); limit > 0 {
 		return min(seconds, limit)
 	}
 	return seconds
@@ -156,10 +189,7 @@ func (a *Actuator) isReplaced(ctx context.Context, pod *corev1.Pod) bool {
 }
 
 func (a *Actuator) awaitExit(ctx context.Context, j *job, evicted []*corev1.Pod) error {
-	if len(evicted) == 0 {
-		return nil
-	}
-	longest := int64(a.Options.Removal.MaxGraceSeconds)
+	longest := int64(a.bandOf(evicted[0]).MaxGraceSeconds)
 	for _, pod := range evicted {
 		longest = max(longest, a.grace(pod))
 	}

@@ -13,7 +13,6 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
-	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
@@ -59,7 +58,9 @@ func (a *Actuator) record(node *observed.Node, p phase) {
 func (a *Actuator) Underway(now time.Time) scaledown.Underway {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	underway := scaledown.Underway{ByGroup: map[string]int{}, Closed: map[string]bool{}}
+	underway := scaledown.Underway{
+		ByGroup: map[string]int{}, Closed: map[string]bool{}, Deleted: maps.Clone(a.deleted), Refused: maps.Clone(a.refused),
+	}
 	for _, r := range a.tainted {
 		id := r.group.ID()
 		if r.phase == draining {
@@ -149,9 +150,7 @@ func resume(ctx context.Context, group *observed.Group, stranded []*observed.Nod
 	}
 	var drained []*corev1.Node
 	for _, node := range stranded {
-		if node.Group == group && !slices.ContainsFunc(node.Sim.Pods(), func(pod *simulator.Pod) bool {
-			return !podkind.Resident(pod.Pod) && pod.DeletionTimestamp == nil
-		}) {
+		if node.Group == group && !node.HasWork() {
 			drained = append(drained, node.Node)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,6 +27,7 @@ type job struct {
 	hardware metrics.Hardware
 	// checkedAt is when the node was last seen to be safe to delete.
 	checkedAt time.Time
+	taintedAt time.Time
 }
 
 // Remove taints the nodes, and drains and deletes them in the background until ctx ends (X2). It returns how
@@ -43,20 +45,22 @@ func (a *Actuator) Remove(ctx context.Context, nodes []*scaledown.Unneeded) (sta
 		if err := a.condemn(ctx, j.Node.Node); err != nil {
 			return fmt.Errorf("tainting node %s: %w", j.Name, err)
 		}
+		j.taintedAt = time.Now()
 		a.announce(ctx, j)
 		return nil
 	})
 
 	together := map[*observed.Group][]*job{}
 	for _, j := range jobs {
-		if _, byTaint := j.Group.NodeGroup.(cloudprovider.TaintSignalledGroup); byTaint {
+		if _, byTaint := j.Group.NodeGroup.(cloudprovider.TaintSignalledGroup); byTaint || j.Group.Options.ZeroOrMax {
 			together[j.Group] = append(together[j.Group], j)
 		} else {
-			a.drains.Go(func() { a.finish(ctx, []*job{j}) })
+			a.drains.Go(func() { a.finish(ctx, []*job{j}, 1) })
 		}
 	}
-	for _, batch := range together {
-		a.drains.Go(func() { a.finish(ctx, batch) })
+	for group, batch := range together {
+		planned := len(slices.DeleteFunc(slices.Clone(nodes), func(n *scaledown.Unneeded) bool { return n.Group != group }))
+		a.drains.Go(func() { a.finish(ctx, batch, planned) })
 	}
 	return len(jobs), err
 }
@@ -98,15 +102,55 @@ func (a *Actuator) announce(ctx context.Context, j *job) {
 }
 
 // finish empties nodes of one group, and deletes them in one call. Each failure is reported by its roll-back.
-func (a *Actuator) finish(ctx context.Context, jobs []*job) {
-	jobs, _ = a.each(ctx, jobs, -1, func(j *job) error { return a.empty(ctx, j) })
-	jobs, _ = a.each(ctx, jobs, -1, func(j *job) error { return a.confirmEmpty(ctx, j) })
+func (a *Actuator) finish(ctx context.Context, jobs []*job, planned int) {
+	whole := jobs[0].Group.Options.ZeroOrMax
+	step := func(do func(*job) error) {
+		if whole && len(jobs) < planned {
+			do = func(*job) error { return errors.New("another node of its atomic group stays") } // A3
+		}
+		jobs, _ = a.each(ctx, jobs, -1, do)
+	}
+	var waiting atomic.Int64
+	step(func(j *job) error {
+		err := a.empty(ctx, j)
+		if err == nil && whole {
+			waiting.Add(1)
+			a.metrics.PendingDeletions.Inc()
+		}
+		return err
+	})
+	a.metrics.PendingDeletions.Sub(float64(waiting.Load()))
+	if !whole {
+		jobs = a.gather(ctx, jobs)
+	}
+	step(func(j *job) error { return a.confirmEmpty(ctx, j) })
+	step(func(*job) error { return ctx.Err() })
 	if len(jobs) == 0 {
 		return
 	}
 	if err := a.delete(ctx, jobs); err != nil {
-		_, _ = a.each(ctx, jobs, -1, func(*job) error { return err })
+		step(func(*job) error { return err })
 	}
+}
+
+// gather collects a group's drained nodes for one interval (X9). The first to arrive takes them all on.
+func (a *Actuator) gather(ctx context.Context, jobs []*job) []*job {
+	if len(jobs) == 0 || a.Options.Removal.BatchInterval <= 0 {
+		return jobs
+	}
+	id := jobs[0].Group.ID()
+	a.mu.Lock()
+	first := len(a.gathered[id]) == 0
+	a.gathered[id] = append(a.gathered[id], jobs...)
+	a.mu.Unlock()
+	if !first {
+		return nil
+	}
+	_ = sleep(ctx, a.Options.Removal.BatchInterval) // the next step notices a shutdown
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	defer delete(a.gathered, id)
+	return a.gathered[id]
 }
 
 func (a *Actuator) delete(ctx context.Context, jobs []*job) error {
@@ -125,7 +169,9 @@ func (a *Actuator) delete(ctx context.Context, jobs []*job) error {
 	}
 	call, cancel := lasting(ctx)
 	defer cancel()
-	if err := group.DeleteNodes(call, nodes); err != nil {
+	err = group.DeleteNodes(call, nodes)
+	a.noteAnswer(group, err)
+	if err != nil {
 		return fmt.Errorf("deleting at the provider: %w", err)
 	}
 	for _, j := range jobs {
@@ -144,6 +190,16 @@ func (a *Actuator) delete(ctx context.Context, jobs []*job) error {
 		a.metrics.ScaledDown.Add(j.hardware, 1, reason)
 	}
 	return nil
+}
+
+func (a *Actuator) noteAnswer(group *observed.Group, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if err == nil {
+		a.deleted[group.ID()] = time.Now()
+	} else {
+		a.refused[group.ID()] = time.Now()
+	}
 }
 
 func (a *Actuator) couldTakeWrongNode(group *observed.Group) bool {

@@ -3,6 +3,7 @@ package actuator
 import (
 	"context"
 	"errors"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
@@ -11,10 +12,24 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
 
-// Order raises a group's target, and returns why the provider refused, if it did.
-func (a *Actuator) Order(ctx context.Context, order scaleup.Order) *cloudprovider.Failure {
+// Order places each order on its own, since one group's failure says nothing about another.
+// It returns, for each, why the provider refused it, or nil.
+func (a *Actuator) Order(ctx context.Context, orders []scaleup.Order) []*cloudprovider.Failure {
+	failures := make([]*cloudprovider.Failure, len(orders))
+	var calls sync.WaitGroup
+	for i, order := range orders {
+		if calls.Go(func() { failures[i] = a.order(ctx, order) }); !a.Options.ScaleUp.Parallel {
+			calls.Wait()
+		}
+	}
+	calls.Wait()
+	return failures
+}
+
+func (a *Actuator) order(ctx context.Context, order scaleup.Order) *cloudprovider.Failure {
 	group, nodes := order.Group, order.To-order.From
 	klog.FromContext(ctx).Info("Ordering nodes", "group", group.Name(), "nodes", nodes, "pods", len(order.Pods), "probe", order.Probe)
 	a.Recorder.Note(ctx, "ScaledUpGroup", "Scale-up: setting group %s size to %d instead of %d (max: %d)", group.ID(), order.To, order.From, group.MaxSize())
@@ -30,6 +45,9 @@ func (a *Actuator) Order(ctx context.Context, order scaleup.Order) *cloudprovide
 	a.Recorder.Note(ctx, "ScaledUpGroup", "Scale-up: group %s size set to %d instead of %d (max: %d)", group.ID(), order.To, order.From, group.MaxSize())
 	a.metrics.ScaledUp.Add(a.hardwareOf(group), nodes)
 	for _, pod := range order.Pods {
+		if podkind.Anticipated(pod.Pod) {
+			continue
+		}
 		a.Recorder.Eventf(pod.Pod, corev1.EventTypeNormal, "TriggeredScaleUp", "pod triggered scale-up: [{%s %d->%d (max: %d)}]",
 			group.ID(), order.From, order.To, group.MaxSize())
 	}
@@ -63,11 +81,11 @@ func (a *Actuator) Repair(ctx context.Context, repair clusterstate.Repair) {
 			a.Recorder.Warn(ctx, "FailedToRevertScaleUp", "Failed to withdraw %d nodes from group %s: %v", repair.Withdraw, group.ID(), err)
 		}
 	}
-	if err := deleteInstances(ctx, group, repair.DeleteFailed); err != nil {
+	if err := a.deleteInstances(ctx, group, repair.Failed); err != nil {
 		klog.FromContext(ctx).Error(err, "Instances that failed to start were not deleted", "group", group.Name())
 	}
-	err := deleteInstances(ctx, group, repair.DeleteUnregistered)
-	for _, instance := range repair.DeleteUnregistered {
+	err := a.deleteInstances(ctx, group, repair.Unregistered)
+	for _, instance := range repair.Unregistered.Instances {
 		if err != nil {
 			a.Recorder.Warn(ctx, "DeleteUnregisteredFailed", "Failed to remove unregistered node %s: %v", instance.ID, err)
 			continue
@@ -80,13 +98,27 @@ func (a *Actuator) Repair(ctx context.Context, repair clusterstate.Repair) {
 	}
 }
 
-func deleteInstances(ctx context.Context, group *observed.Group, instances []cloudprovider.Instance) error {
-	if len(instances) == 0 {
+func (a *Actuator) deleteInstances(ctx context.Context, group *observed.Group, deletion clusterstate.Deletion) error {
+	if len(deletion.Instances) == 0 {
 		return nil
 	}
 	var nodes []*corev1.Node
-	for _, instance := range instances {
+	for _, instance := range deletion.Instances {
 		nodes = append(nodes, instance.Node())
 	}
-	return group.DeleteNodes(ctx, nodes)
+	for _, node := range deletion.Nodes {
+		nodes = append(nodes, node.Node)
+	}
+	call := group.DeleteNodes
+	if forcible, ok := group.NodeGroup.(cloudprovider.ForceDeleter); ok && deletion.Force {
+		call = forcible.ForceDeleteNodes
+	}
+	if err := call(ctx, nodes); err != nil {
+		return err
+	}
+	for _, node := range deletion.Nodes {
+		node.Leaving = true
+		a.record(node, handedOver)
+	}
+	return nil
 }

@@ -1,8 +1,10 @@
 package actuator
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -108,4 +110,30 @@ func (a *Actuator) SoftTaint(ctx context.Context, plan scaledown.Plan) {
 			klog.FromContext(ctx).Error(err, "The soft taint was not updated", "node", node.Name)
 		}
 	}
+}
+
+// taintDelay is how long one taint took to come back through the watch.
+type taintDelay struct {
+	at    time.Time
+	delay time.Duration
+}
+
+// awaitTaint gives the scheduler time to see the taint, so that no pod lands after the node has been looked at.
+func (a *Actuator) awaitTaint(ctx context.Context, j *job) error {
+	if !a.Options.Removal.MeasureDelayAfterTaint {
+		return sleep(ctx, a.Options.Removal.DelayAfterTaint)
+	}
+	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, watchLag, true, func(context.Context) (bool, error) {
+		node, err := a.Listers.Nodes.Get(j.Name)
+		return err != nil || taints.Has(node, taints.Deletion), nil
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for the taint to be seen: %w", err)
+	}
+	a.mu.Lock()
+	a.taintDelays = slices.DeleteFunc(a.taintDelays, func(d taintDelay) bool { return time.Since(d.at) > time.Hour })
+	a.taintDelays = append(a.taintDelays, taintDelay{time.Now(), time.Since(j.taintedAt)})
+	worst := slices.MaxFunc(a.taintDelays, func(a, b taintDelay) int { return cmp.Compare(a.delay, b.delay) }).delay
+	a.mu.Unlock()
+	return sleep(ctx, 2*worst)
 }

@@ -78,8 +78,17 @@ type Repair struct {
 	Failures []Failure
 	// Withdraw is how far to lower the target for nodes that no machine stands behind (H8, H14).
 	Withdraw int
-	// DeleteFailed and DeleteUnregistered are instances to delete (H13, H12).
-	DeleteFailed, DeleteUnregistered []cloudprovider.Instance
+	// Failed and Unregistered are what to delete by H13 and H12.
+	Failed, Unregistered Deletion
+}
+
+// Deletion is one call to the provider.
+type Deletion struct {
+	Instances []cloudprovider.Instance
+	// Nodes are the empty, registered rest of an atomic group.
+	Nodes []*observed.Node
+	// Force goes below the group's minimum where the provider can.
+	Force bool
 }
 
 // Failure sums up the instances that failed with one class and code.
@@ -89,5 +98,5 @@ type Failure struct {
 }
 
 func (r *Repair) isNeeded() bool {
-	return r.TimedOut+r.Withdraw+len(r.Failures)+len(r.DeleteFailed)+len(r.DeleteUnregistered) > 0
+	return r.TimedOut+r.Withdraw+len(r.Failures)+len(r.Failed.Instances)+len(r.Unregistered.Instances) > 0
 }

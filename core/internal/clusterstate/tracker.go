@@ -56,7 +56,7 @@ func (t *Tracker) Update(cluster *observed.Cluster) State {
 		state.Unregistered += verdict.Unregistered
 		state.LongUnregistered += verdict.LongUnregistered
 		if !state.Healthy {
-			repair.DeleteFailed = nil // L9
+			repair.Failed = Deletion{} // L9
 		}
 		if repair.isNeeded() {
 			state.Repairs = append(state.Repairs, repair)
@@ -83,7 +83,7 @@ func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets
 		return state, repair
 	}
 	machines := h.sortMachines(group, registered, now)
-	state.Unregistered, state.LongUnregistered = machines.booting+machines.placeholders, len(machines.long)
+	state.Unregistered, state.LongUnregistered = len(machines.waiting), len(machines.long)
 	for _, instance := range machines.failed {
 		h.fail(*instance.Failure, t.options.Backoff, now)
 	}
@@ -110,7 +110,7 @@ func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets
 		repair.Withdraw = max(min(h.orders.overdue, absent-machines.booting-len(machines.long)), 0)
 		h.withdrawAt = now.Add(group.Options.ProvisionTime)
 	}
-	chooseDeletions(&repair, machines)
+	t.chooseDeletions(&repair, machines)
 
 	// A back-off does not cancel nodes that are still on their way: their pods would be ordered for twice.
 	state.Upcoming, state.ScalingUp = min(h.orders.expected(), absent), h.orders.expected() > 0
@@ -126,16 +126,41 @@ func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets
 }
 
 // chooseDeletions keeps the target at or above the minimum, below which a provider would refuse the whole call.
-func chooseDeletions(repair *Repair, machines unregistered) {
-	room := max(repair.Group.Target-repair.Withdraw-repair.Group.MinSize(), 0)
-	repair.DeleteFailed = machines.failed[:min(len(machines.failed), room)]
-	repair.DeleteUnregistered = machines.long[:min(len(machines.long), room-len(repair.DeleteFailed))]
+func (t *Tracker) chooseDeletions(repair *Repair, machines unregistered) {
+	group := repair.Group
+	room := max(group.Target-repair.Withdraw-group.MinSize(), 0)
+	take := func(instances []cloudprovider.Instance, force bool) Deletion {
+		if !force {
+			instances = instances[:min(len(instances), room)]
+		}
+		room = max(room-len(instances), 0)
+		return Deletion{Instances: instances, Force: force}
+	}
+	repair.Failed, repair.Unregistered = take(machines.failed, t.options.ForceDeleteFailed), take(machines.long, t.options.ForceDeleteUnregistered)
+	if !group.Options.ZeroOrMax || len(machines.failed)+len(machines.long) == 0 {
+		return
+	}
+	// A4: part of an atomic group is no use. Nodes with work on them are left to scale-down and its drain rules.
+	whole := &repair.Failed
+	if len(machines.failed) == 0 {
+		whole = &repair.Unregistered
+	}
+	others := len(group.Nodes) + len(machines.waiting)
+	if group.Options.KeepPartial && others > 0 {
+		repair.Failed, repair.Unregistered = Deletion{}, Deletion{}
+	} else if !slices.ContainsFunc(group.Nodes, func(n *observed.Node) bool { return n.HasWork() || n.Removing }) {
+		force := whole.Force
+		repair.Failed, repair.Unregistered, repair.Withdraw = Deletion{}, Deletion{}, 0
+		*whole = Deletion{Instances: slices.Concat(machines.failed, machines.long, machines.waiting), Force: force}
+		whole.Nodes = slices.DeleteFunc(slices.Clone(group.Nodes), func(n *observed.Node) bool { return n.Leaving })
+	}
 }
 
 // unregistered are a group's instances that have no Node.
 type unregistered struct {
-	booting, placeholders int
-	failed, long          []cloudprovider.Instance
+	// waiting may still arrive. Of those, booting are no mere placeholders.
+	waiting, failed, long []cloudprovider.Instance
+	booting               int
 }
 
 func (h *history) sortMachines(group *observed.Group, registered sets.Set[string], now time.Time) unregistered {
@@ -148,7 +173,7 @@ func (h *history) sortMachines(group *observed.Group, registered sets.Set[string
 		case instance.Failure != nil && instance.State == cloudprovider.InstanceCreating:
 			result.failed = append(result.failed, instance)
 		case instance.Placeholder:
-			result.placeholders++ // its id says nothing about its age
+			result.waiting = append(result.waiting, instance) // its id says nothing about its age
 		default:
 			since, seen := last[instance.ID]
 			if !seen {
@@ -158,7 +183,7 @@ func (h *history) sortMachines(group *observed.Group, registered sets.Set[string
 			if now.Sub(since) > group.Options.ProvisionTime {
 				result.long = append(result.long, instance)
 			} else {
-				result.booting++
+				result.waiting, result.booting = append(result.waiting, instance), result.booting+1
 			}
 		}
 	}

@@ -100,15 +100,15 @@ func (l *Ledger) NodeRoom() int {
 	return max(l.limits.MaxNodes-l.nodes, 0)
 }
 
-// Room returns how many more nodes of this size the resource limits allow, and the limits that allow none.
-func (l *Ledger) Room(size Size) (nodes int, exhausted []string) {
+// Room returns how many more nodes of this size the resource limits allow, and the limits that allow fewer than wanted.
+func (l *Ledger) Room(size Size, wanted int) (nodes int, exhausted []string) {
 	room := int64(math.MaxInt32)
 	for _, a := range l.accounts(size) {
 		if a.each == 0 {
 			continue
 		}
 		own := max(a.bounds.Max-a.used, 0) / a.each
-		if room = min(room, own); own == 0 {
+		if room = min(room, own); own < int64(wanted) {
 			exhausted = append(exhausted, a.resource)
 		}
 	}

@@ -1,12 +1,20 @@
 package report
 
 import (
+	"cmp"
 	"strconv"
+	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"k8s.io/autoscaler/cluster-autoscaler/config"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
 )
 
 func one(condition bool) int {
@@ -34,6 +42,10 @@ func (r *Reporter) publishMetrics(loop *Loop) {
 	add(m.Groups, 0, "autoprovisioned")
 	add(m.PendingPods, loop.Pending.Unschedulable, "unschedulable")
 	add(m.PendingPods, loop.Pending.Unjudged, "scheduler_unprocessed")
+	if r.options.Pods.Anticipate {
+		add(m.PendingPods, loop.Pending.Injected, "injected")
+		add(m.PendingPods, loop.Pending.NotInjected, "skipped_injection")
+	}
 	add(m.CoreLimits, int(limits.Cores.Min), "minimum")
 	add(m.CoreLimits, int(limits.Cores.Max), "maximum")
 	add(m.MemoryLimits, int(limits.MemoryBytes.Min), "minimum")
@@ -41,6 +53,9 @@ func (r *Reporter) publishMetrics(loop *Loop) {
 
 	var cores, memory int64
 	for _, node := range loop.Cluster.Nodes {
+		for _, taint := range node.Spec.Taints {
+			add(m.Taints, 1, taintType(taint.Key, r.options.Taints))
+		}
 		if !node.Removing && !node.Leaving {
 			cores, memory = cores+node.Status.Capacity.Cpu().Value(), memory+node.Status.Capacity.Memory().Value()
 		}
@@ -63,10 +78,55 @@ func (r *Reporter) publishMetrics(loop *Loop) {
 			m.Skipped.WithLabelValues("up", reason).Inc()
 		}
 	}
-	m.Unneeded.Set(float64(len(loop.ScaleDown.Unneeded)))
-	m.CoolingDown.Set(float64(one(loop.ScaleDown.CoolingDown)))
-	for _, kept := range loop.ScaleDown.Kept {
-		add(m.Unremovable, 1, strconv.Itoa(int(kept.Reason)))
+	r.addScaleDownMetrics(loop.ScaleDown, loop.Cluster.Now)
+}
+
+func taintType(key string, operator config.Taints) string {
+	switch class := taints.Classify(key, operator); {
+	case strings.HasPrefix(key, taints.IgnorePrefix):
+		return taints.IgnorePrefix
+	case class == taints.Own || class == taints.Condition:
+		return key
+	case class == taints.Startup:
+		return "startup-taint"
+	case class == taints.Status:
+		return "status-taint"
+	}
+	return "other"
+}
+
+func (r *Reporter) addScaleDownMetrics(plan scaledown.Plan, now time.Time) {
+	m := r.metrics
+	m.Unneeded.Set(float64(len(plan.Unneeded)))
+	m.CoolingDown.Set(float64(one(plan.CoolingDown)))
+	for _, kept := range plan.Kept {
+		r.series.Add(m.Unremovable, 1, strconv.Itoa(int(kept.Reason)))
+	}
+	if r.options.Status.SkippedTime {
+		m.LongestSkipped.Set(plan.LongestSkipped.Seconds())
+	}
+	if !r.options.Status.RemovalLatency {
+		return
+	}
+	for _, node := range plan.Removals {
+		if now.After(node.Due) {
+			m.RemovalLatency.WithLabelValues("true").Observe(now.Sub(node.Due).Seconds())
+		}
+	}
+	for _, overdue := range plan.Reprieved {
+		m.RemovalLatency.WithLabelValues("false").Observe(overdue.Seconds())
+	}
+}
+
+// addMismatches compares a ready node's drivers with its template's.
+func (r *Reporter) addMismatches(published, expected devices.Inventory) {
+	for _, want := range expected {
+		have := published.Driver(want.Name)
+		r.series.Add(r.metrics.DeviceMismatch, one(have.Count == 0), metrics.DriverLabel(want.Name), "missing")
+		r.series.Add(r.metrics.DeviceMismatch, one(have.Count > 0 && have.Shape != want.Shape), metrics.DriverLabel(want.Name), "mismatch")
+	}
+	for _, have := range published {
+		r.series.Add(r.metrics.DeviceMismatch, one(expected.Driver(have.Name).Count == 0), metrics.DriverLabel(have.Name), "extra")
 	}
 }
 
@@ -78,10 +138,16 @@ func (r *Reporter) addGroupMetrics(loop *Loop, group *observed.Group) {
 		add(m.GroupMax, group.MaxSize(), id)
 		add(m.GroupTarget, group.Target, id)
 		add(m.GroupHealthy, one(state.Healthy), id)
+		// A reason that has been seen stays at 0, so that an alert on it resolves.
 		if state.Backoff != nil {
-			add(m.GroupBackoff, 1, id, state.Backoff.Code)
-		} else {
+			code := cmp.Or(state.Backoff.Code, "unknown")
+			r.backoffCodes[id] = sets.New(code).Union(r.backoffCodes[id])
+			add(m.GroupBackoff, 1, id, code)
+		} else if len(r.backoffCodes[id]) == 0 {
 			add(m.GroupBackoff, 0, id, "")
+		}
+		for code := range r.backoffCodes[id] {
+			add(m.GroupBackoff, 0, id, code)
 		}
 	}
 	if template := loop.Templates[id]; template != nil {
@@ -95,6 +161,9 @@ func (r *Reporter) addGroupMetrics(loop *Loop, group *observed.Group) {
 	add(m.Waiting, state.Upcoming, id, "registration")
 	for _, node := range group.Nodes {
 		add(m.Degraded, one(node.Degraded), id)
+		if template := loop.Templates[id]; template != nil && node.State == observed.Ready && node.Steady() {
+			r.addMismatches(node.Sim.Devices(), template.Devices)
+		}
 		if node.State != observed.NotStarted && !node.Recovering {
 			continue
 		}

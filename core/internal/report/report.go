@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
 )
 
@@ -46,13 +48,14 @@ type Reporter struct {
 	// conditions holds the last event about each node that is not whole.
 	conditions map[types.UID]string
 	// origins holds each group's last reported template.
-	origins map[string]string
-	series  metrics.Series
+	origins      map[string]string
+	series       metrics.Series
+	backoffCodes map[string]sets.Set[string]
 }
 
 // NewReporter returns a reporter. The status may be nil.
 func NewReporter(options config.Options, m *metrics.Metrics, recorder events.Recorder, status *Status) *Reporter {
-	return &Reporter{options: options, metrics: m, recorder: recorder, status: status}
+	return &Reporter{options: options, metrics: m, recorder: recorder, status: status, backoffCodes: map[string]sets.Set[string]{}}
 }
 
 // Publish reports one loop.
@@ -152,7 +155,9 @@ func (r *Reporter) reportScaleUp(ctx context.Context, plan scaleup.Plan) {
 		message := "pod didn't trigger scale-up: " + summarize(unhelped.Verdicts)
 		klog.FromContext(ctx).V(2).Info(message, "pod", klog.KObj(unhelped.Pods[0]), "likePods", len(unhelped.Pods))
 		for _, pod := range unhelped.Pods {
-			r.recorder.Event(pod.Pod, corev1.EventTypeNormal, "NotTriggerScaleUp", message)
+			if !podkind.Anticipated(pod.Pod) {
+				r.recorder.Event(pod.Pod, corev1.EventTypeNormal, "NotTriggerScaleUp", message)
+			}
 		}
 	}
 }

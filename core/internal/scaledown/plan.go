@@ -20,12 +20,17 @@ type Plan struct {
 	Mark, Unmark []*observed.Node
 	// CoolingDown means that no removal may start in this loop (D10).
 	CoolingDown bool
+	// Reprieved holds, for each node that is needed again, how long it had been due.
+	Reprieved []time.Duration
+	// LongestSkipped is the longest that a candidate has gone without being simulated.
+	LongestSkipped time.Duration
 }
 
 // Unneeded is a node whose pods all have a place elsewhere.
 type Unneeded struct {
 	*observed.Node
-	Since       time.Time
+	// Since starts the timer, which runs out at Due.
+	Since, Due  time.Time
 	Utilization utilization.Utilization
 	// Pods are those to move. A node without any is empty.
 	Pods []*corev1.Pod
@@ -56,6 +61,7 @@ const (
 	NotUnneededLong      Reason = 4
 	NotUnreadyLong       Reason = 5
 	GroupAtMinimum       Reason = 6
+	AtomicIncomplete     Reason = 8
 	ResourceMinimum      Reason = 9
 	BeingDeleted         Reason = 10
 	AboveThreshold       Reason = 11
@@ -63,9 +69,10 @@ const (
 	NoPlaceForPods       Reason = 14
 	BlockedByPod         Reason = 15
 	UnexpectedError      Reason = 16
-	// Starting and NotReached have no counterpart upstream.
-	Starting   Reason = 100
-	NotReached Reason = 101
+	// These have no counterpart upstream.
+	Starting         Reason = 100
+	NotReached       Reason = 101
+	GroupCoolingDown Reason = 102
 )
 
 // Underway is what the actuator is still doing.
@@ -75,4 +82,6 @@ type Underway struct {
 	ByGroup map[string]int
 	// Closed groups can start no further removal for now.
 	Closed map[string]bool
+	// Deleted and Refused hold the provider's last answers to a deletion, by group id.
+	Deleted, Refused map[string]time.Time
 }

@@ -1,8 +1,10 @@
 package scaledown
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -28,7 +30,10 @@ type Planner struct {
 	lastLeaderAt time.Time
 	lastPlanAt   time.Time
 	shortestGap  time.Duration
-	quietUntil   time.Time
+	// quietUntil ends the cool-down of each group, or of the whole cluster under "".
+	quietUntil map[string]time.Time
+	due        map[types.UID]time.Time
+	skippedAt  map[types.UID]time.Time
 }
 
 type refusal struct {
@@ -49,22 +54,42 @@ type Input struct {
 func NewPlanner(rules drain.Rules, snapshot *simulator.Snapshot, lastLeaderAt time.Time) *Planner {
 	return &Planner{
 		options: rules.Options, snapshot: snapshot, rules: rules,
-		unremovable: map[types.UID]refusal{}, lastLeaderAt: lastLeaderAt,
+		unremovable: map[types.UID]refusal{}, lastLeaderAt: lastLeaderAt, quietUntil: map[string]time.Time{},
 	}
 }
 
-// ScaledUp starts the cool-down after a successful scale-up.
-func (p *Planner) ScaledUp(now time.Time) { p.coolDown(now, p.options.ScaleDown.DelayAfterAdd) }
+// ScaledUp starts the cool-down after a group has grown.
+func (p *Planner) ScaledUp(group string, now time.Time) {
+	if !p.options.ScaleDown.DelaysPerGroup {
+		group = ""
+	}
+	p.coolDown(group, now, p.options.ScaleDown.DelayAfterAdd)
+}
 
-// Removed starts the cool-down after a removal has begun.
-func (p *Planner) Removed(now time.Time) { p.coolDown(now, p.options.ScaleDown.DelayAfterDelete) }
+// Acted starts the cluster's cool-downs after removals have begun, or a node could not be tainted (D10).
+func (p *Planner) Acted(started, failed bool, now time.Time) {
+	options := p.options.ScaleDown
+	if started && !options.DelaysPerGroup {
+		p.coolDown("", now, options.DelayAfterDelete)
+	}
+	if failed && !options.DelaysPerGroup {
+		p.coolDown("", now, options.DelayAfterFailure)
+	}
+}
 
-// Failed starts the cool-down after a node could not be tainted.
-func (p *Planner) Failed(now time.Time) { p.coolDown(now, p.options.ScaleDown.DelayAfterFailure) }
+func (p *Planner) coolDown(group string, from time.Time, length time.Duration) {
+	if until := from.Add(length); until.After(p.quietUntil[group]) {
+		p.quietUntil[group] = until
+	}
+}
 
-func (p *Planner) coolDown(now time.Time, length time.Duration) {
-	if until := now.Add(length); until.After(p.quietUntil) {
-		p.quietUntil = until
+// coolDownGroups is rule D12.
+func (p *Planner) coolDownGroups(underway Underway) {
+	for group, at := range underway.Deleted {
+		p.coolDown(group, at, p.options.ScaleDown.DelayAfterDelete)
+	}
+	for group, at := range underway.Refused {
+		p.coolDown(group, at, p.options.ScaleDown.DelayAfterFailure)
 	}
 }
 
@@ -82,24 +107,41 @@ func (p *Planner) Plan(ctx context.Context, in Input) Plan {
 	if p.since == nil {
 		p.resumeTimers(in.Cluster)
 	}
+	if p.options.ScaleDown.DelaysPerGroup {
+		p.coolDownGroups(in.Underway)
+	}
 
-	plan := Plan{Kept: make(map[string]Kept, len(in.Cluster.Nodes)), CoolingDown: in.Paused || now.Before(p.quietUntil)}
+	plan := Plan{Kept: make(map[string]Kept, len(in.Cluster.Nodes)), CoolingDown: in.Paused || now.Before(p.quietUntil[""])}
 	budgets := drain.NewBudgets(p.rules.Listers.PodDisruptionBudgets)
 	p.simulate(ctx, in.Cluster, p.candidates(in.Cluster, budgets, &plan), budgets, &plan)
 	if !plan.CoolingDown {
 		p.pick(in, &plan)
 	}
 
-	p.since = make(map[types.UID]time.Time, len(plan.Unneeded))
-	for _, node := range plan.Unneeded {
-		p.since[node.UID] = node.Since
-	}
+	p.keepTimers(in.Cluster, &plan)
 	p.planSoftTaints(in.Cluster, &plan)
-	// A node whose removal fails starts over, so that it cannot keep the others waiting.
-	for _, node := range plan.Removals {
-		delete(p.since, node.UID)
-	}
 	return plan
+}
+
+// keepTimers carries this plan's timers over to the next, and notes how long nodes have been kept waiting.
+func (p *Planner) keepTimers(cluster *observed.Cluster, plan *Plan) {
+	wasDue, wasSkipped := p.due, p.skippedAt
+	p.since, p.due, p.skippedAt = map[types.UID]time.Time{}, map[types.UID]time.Time{}, map[types.UID]time.Time{}
+	for _, node := range plan.Unneeded {
+		// A node whose removal fails starts over, so that it cannot keep the others waiting.
+		if delete(wasDue, node.UID); !slices.Contains(plan.Removals, node) {
+			p.since[node.UID], p.due[node.UID] = node.Since, node.Due
+		}
+	}
+	for _, node := range cluster.Nodes {
+		if due, ok := wasDue[node.UID]; ok && cluster.Now.After(due) {
+			plan.Reprieved = append(plan.Reprieved, cluster.Now.Sub(due))
+		}
+		if plan.Kept[node.Name].Reason == NotReached {
+			p.skippedAt[node.UID] = cmp.Or(wasSkipped[node.UID], cluster.Now)
+			plan.LongestSkipped = max(plan.LongestSkipped, cluster.Now.Sub(p.skippedAt[node.UID]))
+		}
+	}
 }
 
 // resumeTimers trusts the soft taints if the previous leader was keeping them true until recently (D11).

@@ -36,6 +36,9 @@ func (p *Planner) candidates(cluster *observed.Cluster, budgets *drain.Budgets, 
 		if since, running := p.since[node.UID]; running {
 			candidate.Since = since
 		}
+		if candidate.Due = candidate.Since.Add(node.Group.Options.UnneededTime); node.State != observed.Ready {
+			candidate.Due = candidate.Since.Add(node.Group.Options.UnreadyTime)
+		}
 		if p.review(candidate, budgets, cluster.Now, plan) {
 			candidates = append(candidates, candidate)
 		}
@@ -71,6 +74,8 @@ func (p *Planner) screen(node *observed.Node, cluster *observed.Cluster) (utiliz
 		return none, Kept{UnexpectedError, node.Group.Err.Error()}
 	case node.Group.Target <= node.Group.MinSize():
 		return none, Kept{Reason: GroupAtMinimum}
+	case cluster.Now.Before(p.quietUntil[node.Group.ID()]):
+		return none, Kept{Reason: GroupCoolingDown}
 	case !node.Steady():
 		return none, Kept{Reason: Starting}
 	case recently:
@@ -137,7 +142,8 @@ func (p *Planner) simulate(ctx context.Context, cluster *observed.Cluster, candi
 	search := p.snapshot.NewFirstFit(destinations(cluster, candidates))
 	began, limit := time.Now(), p.unneededLimit()
 	for _, node := range candidates {
-		if len(plan.Unneeded) >= limit || time.Since(began) > p.options.ScaleDown.SimulationTimeout || ctx.Err() != nil {
+		atomic := node.Group.Options.ZeroOrMax
+		if limit <= 0 && !atomic || time.Since(began) > p.options.ScaleDown.SimulationTimeout || ctx.Err() != nil {
 			plan.Kept[node.Name] = Kept{Reason: NotReached}
 			continue
 		}
@@ -150,7 +156,9 @@ func (p *Planner) simulate(ctx context.Context, cluster *observed.Cluster, candi
 			continue
 		}
 		node.overdraws = budgets.Spend(slices.DeleteFunc(slices.Clone(node.Pods), func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }))
-		plan.Unneeded = append(plan.Unneeded, node)
+		if plan.Unneeded = append(plan.Unneeded, node); !atomic {
+			limit--
+		}
 	}
 }
 

@@ -179,7 +179,8 @@ func (l *Loop) estimatorSeating(ctx context.Context, pods []*simulator.Pod) *sea
 	fill(ctx, p.elsewhere, p.classes, p.record)
 	for _, g := range p.groups {
 		if g.template != nil && l.isWaiting(g.Group) {
-			g.room = g.MaxSize() - g.Target + l.State.Groups[g.ID()].Waiting()
+			g.size -= l.State.Groups[g.ID()].Waiting()
+			g.room = g.MaxSize() - g.size
 		}
 	}
 	p.run(ctx, true)

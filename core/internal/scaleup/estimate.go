@@ -6,6 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/expander"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/utilization"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
@@ -52,8 +55,10 @@ func (p *Planner) try(ctx context.Context, pod *simulator.Pod, node *simulator.N
 // option is what one group could do for the remaining pods.
 type option struct {
 	group *candidate
-	nodes int
-	steps []step
+	// sharers are the group and those that it shares the nodes with.
+	sharers []*candidate
+	nodes   int
+	steps   []step
 }
 
 // step places the next pod of a class on the option's n-th node, or on a node that is not the option's.
@@ -63,17 +68,23 @@ type step struct {
 	elsewhere *simulator.Node
 }
 
-// estimate packs the classes that fit the group, largest first, onto at most limit new nodes (U3 to U5).
-func (p *packing) estimate(ctx context.Context, g *candidate, classes []*class, limit int, mayOpen func(*class) bool) *option {
+// estimate packs the classes that fit the group, largest first, onto new nodes (U3 to U5).
+func (p *packing) estimate(ctx context.Context, g *candidate, classes []*class, mayOpen func(*class) bool) *option {
 	defer p.snapshot.Rollback(p.snapshot.Mark())
 	classes = slices.DeleteFunc(slices.Clone(classes), func(c *class) bool { return !g.fits[c].ok() })
+	if len(classes) == 0 {
+		return &option{}
+	}
+	defer p.metrics.Time("scaleUp:estimate")()
+	p.observeVariety(g, classes)
 	slices.SortStableFunc(classes, func(a, b *class) int { return cmp.Compare(g.fits[b].size, g.fits[a].size) })
 	// Classes that only fill gaps go last, when there are gaps to fill.
 	classes = slices.Concat(
 		slices.DeleteFunc(slices.Clone(classes), func(c *class) bool { return !mayOpen(c) }),
 		slices.DeleteFunc(classes, mayOpen))
 
-	o, began := &option{group: g}, time.Now()
+	o, began := &option{group: g, sharers: p.sharers(g, classes)}, time.Now()
+	limit := p.sharedLimit(o.sharers)
 	own, index := p.snapshot.NewFirstFit(nil), map[*simulator.Node]int{}
 	place := func(c *class, pod *simulator.Pod) bool {
 		node := own.Place(ctx, pod, c.key)
@@ -89,9 +100,7 @@ func (p *packing) estimate(ctx context.Context, g *candidate, classes []*class, 
 			if o.nodes == limit || !mayOpen(c) || o.nodes > 0 && budget > 0 && time.Since(began) > budget {
 				return false
 			}
-			before := p.snapshot.Mark()
-			if node = p.snapshot.AddNode(ctx, &g.template.Template); p.snapshot.Place(ctx, pod, node) != nil {
-				p.snapshot.Rollback(before)
+			if node = p.onFreshNode(ctx, pod, &g.template.Template); node == nil {
 				return false
 			}
 			own.Add(node)
@@ -110,20 +119,38 @@ func (p *packing) estimate(ctx context.Context, g *candidate, classes []*class, 
 	return o
 }
 
-// waste adds up the unused shares of the option's CPU, memory and GPUs.
-func (o *option) waste() float64 {
-	var milliCPU, memory, gpus float64
+// onFreshNode adds a node with the pod on it. If the pod does not fit, it changes nothing and returns nil.
+func (p *Planner) onFreshNode(ctx context.Context, pod *simulator.Pod, template *simulator.Template) *simulator.Node {
+	before := p.snapshot.Mark()
+	node := p.snapshot.AddNode(ctx, template)
+	if p.snapshot.Place(ctx, pod, node) != nil {
+		p.snapshot.Rollback(before)
+		return nil
+	}
+	return node
+}
+
+// offer is the option as expanders see it.
+func (o *option) offer() *expander.Option {
+	g := o.group
+	offer := &expander.Option{GroupID: g.ID(), Template: g.template, Nodes: o.nodes}
+	if g.Options.ZeroOrMax {
+		offer.Nodes = g.room - g.planned
+	}
+	taken := map[*class]int{}
 	for _, step := range o.steps {
-		if requests := step.class.sample.Requests(); step.elsewhere == nil {
-			milliCPU += float64(requests.MilliCPU)
-			memory += float64(requests.Memory)
-			gpus += o.group.fits[step.class].gpus
+		if step.elsewhere == nil {
+			offer.Pods = append(offer.Pods, expander.Pod{Pod: step.class.pods[taken[step.class]], Class: step.class.key, GPUShare: g.fits[step.class].gpus})
 		}
+		taken[step.class]++
 	}
-	nodes, capacity := float64(o.nodes), o.group.template.Node.Status.Capacity
-	waste := 2 - milliCPU/(nodes*float64(max(capacity.Cpu().MilliValue(), 1))) - memory/(nodes*float64(max(capacity.Memory().Value(), 1)))
-	if o.group.template.GPUs > 0 {
-		waste += 1 - gpus/nodes
+	return offer
+}
+
+func (p *packing) observeVariety(g *candidate, classes []*class) {
+	namespaces := sets.New[string]()
+	for _, c := range classes {
+		namespaces.Insert(c.sample.Namespace)
 	}
-	return waste
+	p.metrics.ObserveVariety(g.template.Node, len(classes), namespaces.Len())
 }

@@ -1,12 +1,14 @@
 package scaleup
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 	"time"
 
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/expander"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/limits"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
@@ -31,10 +33,15 @@ type packing struct {
 type candidate struct {
 	*observed.Group
 	template *cacontext.TemplateNodeInfo
+	// size is the target before the plan.
+	size int
 	// room is how far the group's own bound lets it grow. It is 0 for a group that may not grow, and barred says why.
 	room   int
 	barred string
 	fits   map[*class]fit
+
+	// alike is found on first use.
+	alike []*candidate
 
 	planned int
 	pods    []*simulator.Pod
@@ -45,7 +52,7 @@ type candidate struct {
 func (l *Loop) newPacking(classes []*class, open []*simulator.Node, result *seating) *packing {
 	p := &packing{Loop: l, classes: classes, elsewhere: l.snapshot.NewFirstFit(open), result: result, owner: map[*simulator.Node]*candidate{}}
 	for _, group := range l.Cluster.Groups {
-		p.groups = append(p.groups, &candidate{Group: group, template: l.Templates[group.ID()], fits: map[*class]fit{}})
+		p.groups = append(p.groups, &candidate{Group: group, template: l.Templates[group.ID()], size: group.Target, fits: map[*class]fit{}})
 	}
 	return p
 }
@@ -83,9 +90,15 @@ func (p *packing) room(g *candidate) (int, string) {
 		return room, ""
 	case p.ledger.NodeRoom() == 0:
 		return 0, ReasonNodeLimit
+	case g.Options.ZeroOrMax && p.ledger.NodeRoom() < room:
+		return 0, reasonAtomic
 	}
-	allowed, exhausted := p.ledger.Room(p.ledger.TemplateSize(g.Group))
-	if allowed == 0 {
+	least := 1
+	if g.Options.ZeroOrMax {
+		least = room
+	}
+	allowed, exhausted := p.ledger.Room(p.ledger.TemplateSize(g.Group), least)
+	if allowed < least {
 		return 0, reasonQuota + strings.Join(exhausted, ", ")
 	}
 	return min(room, allowed, p.ledger.NodeRoom()), ""
@@ -93,7 +106,7 @@ func (p *packing) room(g *candidate) (int, string) {
 
 func (p *packing) exhausted() (resources []string) {
 	for _, g := range p.groups {
-		if _, exhausted := p.ledger.Room(p.ledger.TemplateSize(g.Group)); g.barred == "" {
+		if _, exhausted := p.ledger.Room(p.ledger.TemplateSize(g.Group), 1); g.barred == "" {
 			resources = append(resources, exhausted...)
 		}
 	}
@@ -104,48 +117,83 @@ func (p *packing) remaining() []*class {
 	return slices.DeleteFunc(slices.Clone(p.classes), func(c *class) bool { return len(c.pods) == 0 })
 }
 
+// raiseToMinimum is rule U14. It comes first, so that pending pods use these nodes before they get their own.
+func (p *packing) raiseToMinimum(ctx context.Context) {
+	for _, g := range p.groups {
+		if g.size < g.MinSize() {
+			p.grow(ctx, g, g.MinSize()-g.size)
+		}
+	}
+	fill(ctx, p.elsewhere, p.classes, p.record)
+}
+
+// grow adds empty nodes within the group's room. An atomic group gets all of its room (A1).
+func (p *packing) grow(ctx context.Context, g *candidate, nodes int) {
+	room, _ := p.room(g)
+	if !g.Options.ZeroOrMax {
+		room = min(room, nodes)
+	}
+	for range room {
+		p.adopt(g, p.snapshot.AddNode(ctx, &g.template.Template))
+	}
+}
+
 func (p *packing) run(ctx context.Context, allGroups bool) {
 	began := time.Now()
 	for len(p.remaining()) > 0 && ctx.Err() == nil {
-		best := p.expander.choose(p.estimateAll(ctx))
-		if best == nil {
-			return
-		}
-		p.commit(ctx, best)
-		if !allGroups || time.Since(began) > p.options.ScaleUp.PlanBudget {
+		best := p.choose(ctx, p.estimateAll(ctx))
+		if best == nil || !p.commit(ctx, best) || !allGroups || time.Since(began) > p.options.ScaleUp.PlanBudget {
 			return
 		}
 	}
 }
 
+// choose puts the options to the expanders. If they keep none, those groups are out of this plan.
+func (p *packing) choose(ctx context.Context, options []*option) *option {
+	offers := make([]*expander.Option, len(options))
+	for i, o := range options {
+		offers[i] = o.offer()
+	}
+	round := expander.Round{Now: p.Cluster.Now, ClusterSize: len(p.Cluster.Nodes), Templates: p.Templates}
+	if i := slices.Index(offers, p.expander.Choose(ctx, round, slices.Clone(offers))); i >= 0 {
+		return options[i]
+	}
+	for _, o := range options {
+		o.group.barred = reasonFiltered
+	}
+	return nil
+}
+
+// limit returns how many nodes the group may get in this round.
+func (p *packing) limit(g *candidate) int {
+	room, _ := p.room(g)
+	if most := p.options.ScaleUp.MaxNodesPerEstimate; most > 0 && !g.Options.ZeroOrMax {
+		return max(min(room, most-g.planned), 0)
+	}
+	return room
+}
+
 // estimateAll returns one round's options. What is estimated within the budget is used (U5).
 func (p *packing) estimateAll(ctx context.Context) []*option {
 	began, classes := time.Now(), p.remaining()
-	limit := map[*candidate]int{}
-	for _, g := range p.groups {
-		room, _ := p.room(g)
-		if most := p.options.ScaleUp.MaxNodesPerEstimate; most > 0 {
-			room = min(room, most-g.planned)
-		}
-		if room > 0 {
-			limit[g] = room
-			p.judge(ctx, g, classes)
-		}
-	}
+	usable := slices.DeleteFunc(slices.Clone(p.groups), func(g *candidate) bool { return p.limit(g) == 0 })
 	needsNoGPU := map[*class]bool{}
-	for g := range limit {
+	for _, g := range usable {
+		p.judge(ctx, g, classes)
 		for _, c := range classes {
 			needsNoGPU[c] = needsNoGPU[c] || g.template.GPUs == 0 && g.fits[c].ok()
 		}
 	}
 	var options []*option
-	for _, g := range p.groups {
-		if limit[g] == 0 || len(options) > 0 && time.Since(began) > p.options.ScaleUp.RoundBudget {
-			continue
+	for _, g := range usable {
+		if len(options) > 0 && time.Since(began) > p.options.ScaleUp.RoundBudget {
+			break
 		}
 		// Waste is a share, so enough CPU pods beside a few GPU pods would make GPU nodes look thrifty.
-		mayOpen := func(c *class) bool { return !p.expander.sparesGPUs || g.template.GPUs == 0 || !needsNoGPU[c] }
-		if o := p.estimate(ctx, g, classes, limit[g], mayOpen); o.nodes > 0 {
+		mayOpen := func(c *class) bool {
+			return !p.expander.LeadsWithLeastWaste() || g.template.GPUs == 0 || !needsNoGPU[c]
+		}
+		if o := p.estimate(ctx, g, classes, mayOpen); o.nodes > 0 {
 			options = append(options, o)
 		}
 	}
@@ -153,32 +201,49 @@ func (p *packing) estimateAll(ctx context.Context) []*option {
 }
 
 // commit makes an option part of the plan, then lets the remaining pods try the room that this has opened.
-func (p *packing) commit(ctx context.Context, o *option) {
-	g := o.group
-	var nodes []*simulator.Node
+// A pod that a sharing group's node refuses stays for the next round.
+func (p *packing) commit(ctx context.Context, o *option) (progress bool) {
+	nodes := map[int]*simulator.Node{}
 	for _, step := range o.steps {
-		node := step.elsewhere
-		if node == nil && step.node == len(nodes) {
-			nodes = append(nodes, p.addNode(ctx, g))
-		}
+		node, pod := cmp.Or(step.elsewhere, nodes[step.node]), step.class.pods[0]
 		if node == nil {
-			node = nodes[step.node]
+			node = p.open(ctx, o.sharers, pod)
+			nodes[step.node] = node
+		} else if p.snapshot.Place(ctx, pod, node) != nil {
+			node = nil
 		}
-		// The estimate made the same moves from the same state, so a refusal would take a plugin that wavers.
-		if p.snapshot.Place(ctx, step.class.pods[0], node) == nil {
+		if node != nil {
 			p.record(step.class, node)
+			step.class.pods, progress = step.class.pods[1:], true
 		}
-		step.class.pods = step.class.pods[1:]
+	}
+	if progress && o.group.Options.ZeroOrMax {
+		p.grow(ctx, o.group, 0)
 	}
 	fill(ctx, p.elsewhere, p.remaining(), p.record)
+	return progress
 }
 
-func (p *packing) addNode(ctx context.Context, g *candidate) *simulator.Node {
-	node := p.snapshot.AddNode(ctx, &g.template.Template)
+// open plans a node for the pod, in the smallest of the groups whose node takes it (U10).
+func (p *packing) open(ctx context.Context, groups []*candidate, pod *simulator.Pod) *simulator.Node {
+	slices.SortStableFunc(groups, func(a, b *candidate) int { return cmp.Compare(a.size+a.planned, b.size+b.planned) })
+	for _, g := range groups {
+		if p.limit(g) == 0 {
+			continue
+		}
+		if node := p.onFreshNode(ctx, pod, &g.template.Template); node != nil {
+			p.adopt(g, node)
+			return node
+		}
+	}
+	return nil
+}
+
+// adopt makes a simulated node part of the plan.
+func (p *packing) adopt(g *candidate, node *simulator.Node) {
 	p.elsewhere.Add(node)
 	p.owner[node], p.result.simulated[node.Name()] = g, g.ID()
 	p.count(g)
-	return node
 }
 
 func (p *packing) count(g *candidate) {
@@ -196,13 +261,19 @@ func (p *packing) record(c *class, node *simulator.Node) {
 	}
 }
 
-func (p *packing) unhelped() []Unhelped {
+func (p *packing) unhelped(ctx context.Context) []Unhelped {
+	judgeAll := p.options.ScaleUp.JudgeSkippedGroups
+	for _, g := range p.groups {
+		if judgeAll && g.template != nil {
+			p.judge(ctx, g, p.remaining())
+		}
+	}
 	var result []Unhelped
 	for _, c := range p.remaining() {
 		entry := Unhelped{Pods: c.pods}
 		for _, g := range p.groups {
 			reasons := g.fits[c].refusal
-			if _, why := p.room(g); why != "" {
+			if _, why := p.room(g); why != "" && (!judgeAll || len(reasons) == 0) {
 				reasons = []string{why}
 			}
 			entry.Verdicts = append(entry.Verdicts, Verdict{Group: g.Group, Reasons: reasons})

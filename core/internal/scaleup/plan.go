@@ -1,4 +1,5 @@
-// Package scaleup plans which groups to grow for pending pods (P5, U). It works on the snapshot and does no I/O.
+// Package scaleup plans which groups to grow for pending pods (P5, U). It works on the snapshot and changes nothing
+// outside it; only some expanders ask the outside.
 package scaleup
 
 import (
@@ -59,5 +60,7 @@ const (
 	reasonBackoff   = "in backoff after failed scale-up"
 	reasonMaxSize   = "max node group size reached"
 	reasonQuota     = `exceeded quota: "cluster-wide", resources: `
+	reasonAtomic    = "atomic scale-up exceeds cluster node count limit"
+	reasonFiltered  = "expansion options filtered out and no longer considered"
 	ReasonNodeLimit = "max total nodes in cluster reached"
 )

@@ -2,11 +2,15 @@ package scaleup
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/expander"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
@@ -15,7 +19,8 @@ import (
 type Planner struct {
 	options  config.Options
 	snapshot *simulator.Snapshot
-	expander expander
+	expander *expander.Chain
+	metrics  *metrics.Metrics
 
 	last     *seating
 	promises []promise
@@ -30,13 +35,9 @@ type Input struct {
 	Templates map[string]*cacontext.TemplateNodeInfo
 }
 
-// NewPlanner fails on an expander that it does not know.
-func NewPlanner(options config.Options, snapshot *simulator.Snapshot) (*Planner, error) {
-	chain, err := newExpander(options.ScaleUp.Expanders)
-	if err != nil {
-		return nil, err
-	}
-	return &Planner{options: options, snapshot: snapshot, expander: chain, stops: map[stopKey]*stop{}, probes: map[string]probe{}}, nil
+// NewPlanner returns a planner that has seen no loop.
+func NewPlanner(options config.Options, snapshot *simulator.Snapshot, chain *expander.Chain, m *metrics.Metrics) *Planner {
+	return &Planner{options: options, snapshot: snapshot, expander: chain, metrics: m, stops: map[stopKey]*stop{}, probes: map[string]probe{}}
 }
 
 // Loop is one loop's planning.
@@ -75,15 +76,27 @@ func (p *Planner) Begin(ctx context.Context, in Input) *Loop {
 	return l
 }
 
+// Upcoming returns the simulated nodes that stand for ordered ones.
+func (l *Loop) Upcoming() []*simulator.Node {
+	return slices.Concat(slices.Collect(maps.Values(l.upcoming))...)
+}
+
 // Plan decides what to order for pods that Absorb left. The planned nodes and their pods stay in the simulation.
 func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
 	plan := Plan{BrokenPromises: l.broken}
-	if len(pods) == 0 {
+	if len(pods) == 0 && !l.options.ScaleUp.EnforceMinSize {
 		return plan
 	}
+	stop := l.metrics.Time("scaleUp:buildPodEquivalenceGroups")
 	p := l.newPacking(l.classify(pods), l.open, l.seating)
+	stop()
 	p.admitGroups()
-	plan.Exhausted = p.exhausted()
+	if len(pods) > 0 {
+		plan.Exhausted = p.exhausted()
+	}
+	if l.options.ScaleUp.EnforceMinSize {
+		p.raiseToMinimum(ctx)
+	}
 	p.run(ctx, l.options.ScaleUp.AllGroupsAtOnce)
 	p.probe(ctx)
 
@@ -94,7 +107,7 @@ func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
 			})
 		}
 	}
-	plan.Unhelped = p.unhelped()
+	plan.Unhelped = p.unhelped(ctx)
 	plan.NodeLimitReached = p.ledger.NodeRoom() == 0 && len(p.remaining()) > 0
 	return plan
 }

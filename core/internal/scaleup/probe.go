@@ -44,7 +44,7 @@ func (p *packing) probe(ctx context.Context) {
 func (p *packing) mayProbe(g *candidate, c *class) bool {
 	room, _ := p.room(g)
 	now := p.Cluster.Now
-	return room > 0 && g.planned == 0 && g.template.Declared != nil && !p.isWaiting(g.Group) &&
+	return room > 0 && g.planned == 0 && !g.Options.ZeroOrMax && g.template.Declared != nil && !p.isWaiting(g.Group) &&
 		len(g.fits[c].refusal) > 0 && p.stopped(g.Group, c.key) == "" &&
 		now.Sub(g.template.YoungestTeacher) >= probeInterval && now.Sub(p.probes[g.ID()].at) >= probeInterval
 }

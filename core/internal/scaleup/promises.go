@@ -124,5 +124,5 @@ func (p *Planner) tryEmptied(ctx context.Context, pod *simulator.Pod, node *simu
 
 func (p *Planner) fitsFresh(ctx context.Context, pod *simulator.Pod, template *simulator.Template) bool {
 	defer p.snapshot.Rollback(p.snapshot.Mark())
-	return p.snapshot.Place(ctx, pod, p.snapshot.AddNode(ctx, template)) == nil
+	return p.onFreshNode(ctx, pod, template) != nil
 }

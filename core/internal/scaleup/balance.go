@@ -1,0 +1,110 @@
+package scaleup
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
+)
+
+// placeLabels differ between groups that are otherwise the same.
+var placeLabels = []string{
+	corev1.LabelHostname, corev1.LabelTopologyZone, corev1.LabelTopologyRegion,
+	corev1.LabelFailureDomainBetaZone, corev1.LabelFailureDomainBetaRegion,
+	"beta.kubernetes.io/fluentd-ds-ready", "kops.k8s.io/instancegroup",
+}
+
+// sharers returns the group, and the alike groups that may grow and take all of its classes (U10).
+func (p *packing) sharers(g *candidate, classes []*class) []*candidate {
+	options := p.options.ScaleUp.Balancing
+	if g.alike == nil {
+		g.alike = []*candidate{g}
+		for _, other := range p.groups {
+			if options.Enabled && other != g && other.template != nil && !g.Options.ZeroOrMax && !other.Options.ZeroOrMax && alike(g.template, other.template, options) {
+				g.alike = append(g.alike, other)
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(g.alike), func(other *candidate) bool {
+		return p.limit(other) == 0 || slices.ContainsFunc(classes, func(c *class) bool { return !other.fits[c].ok() })
+	})
+}
+
+// sharedLimit returns how many nodes these groups may get together (U5).
+func (p *packing) sharedLimit(groups []*candidate) (limit int) {
+	for _, g := range groups {
+		limit += p.limit(g)
+	}
+	if p.ledger == nil {
+		return limit
+	}
+	allowed, _ := p.ledger.Room(p.ledger.TemplateSize(groups[0].Group), 1)
+	return min(limit, allowed, p.ledger.NodeRoom())
+}
+
+// alike is rule U11. It also compares DRA devices, which are capacity by another name.
+func alike(a, b *cacontext.TemplateNodeInfo, options config.Balancing) bool {
+	if len(options.Labels) > 0 {
+		return !slices.ContainsFunc(options.Labels, func(key string) bool {
+			x, inA := a.Node.Labels[key]
+			y, inB := b.Node.Labels[key]
+			return !inA || !inB || x != y
+		})
+	}
+	labels := func(t *cacontext.TemplateNodeInfo) map[string]string {
+		kept := maps.Clone(t.Node.Labels)
+		maps.DeleteFunc(kept, func(key, _ string) bool {
+			return slices.Contains(placeLabels, key) || slices.Contains(options.IgnoredLabels, key)
+		})
+		return kept
+	}
+	x, y := a.Node.Status, b.Node.Status
+	return maps.Equal(labels(a), labels(b)) &&
+		slices.EqualFunc(a.Devices, b.Devices, func(x, y devices.Driver) bool {
+			return x.Name == y.Name && x.Count == y.Count && x.Missing(y, 0).Count == 0
+		}) &&
+		within(amounts(x.Capacity), amounts(y.Capacity), 0, options.MemoryRatio) &&
+		within(amounts(x.Allocatable), amounts(y.Allocatable), options.AllocatableRatio, options.AllocatableRatio) &&
+		within(free(&a.Template), free(&b.Template), options.FreeRatio, options.FreeRatio)
+}
+
+// amounts leaves out zeros, which a kubelet reports and a provider does not declare.
+func amounts(list corev1.ResourceList) map[corev1.ResourceName]float64 {
+	result := map[corev1.ResourceName]float64{}
+	for name, amount := range list {
+		if !amount.IsZero() {
+			result[name] = amount.AsApproximateFloat64()
+		}
+	}
+	return result
+}
+
+func free(template *simulator.Template) map[corev1.ResourceName]float64 {
+	left := amounts(template.Node.Status.Allocatable)
+	for _, resident := range template.Residents {
+		for name, amount := range amounts(resourcehelper.PodRequests(resident.Pod, resourcehelper.PodResourcesOptions{})) {
+			left[name] -= amount
+		}
+	}
+	return left
+}
+
+func within(a, b map[corev1.ResourceName]float64, ratio, memoryRatio float64) bool {
+	for name, x := range a {
+		allowed := ratio
+		if name == corev1.ResourceMemory {
+			allowed = memoryRatio
+		}
+		if y, ok := b[name]; !ok || math.Abs(x-y) > allowed*math.Abs(max(x, y)) {
+			return false
+		}
+	}
+	return len(a) == len(b)
+}
