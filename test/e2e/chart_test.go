@@ -46,6 +46,8 @@ tolerations: [{key: system}]
 extraArgs:
   status-config-map-name: state
   leader-elect-resource-name: leader
+  expander: priority
+expanderPriorities: {10: [".*"]}
 templateOverrides:
   gpu:
     devices: [{driver: gpu.example.com, count: 8, attributes: {model: h100}}]
@@ -66,6 +68,9 @@ templateOverrides:
 		t.Error("no pod was evicted")
 	}
 	c.Eventually(10*time.Second, "events are sent", func() bool { return len(c.Events("TriggeredScaleUp")) > 0 })
+	if complaints := c.Events("PriorityConfigMapInvalid"); len(complaints) > 0 {
+		t.Errorf("the priorities were not read: %q", complaints)
+	}
 	a.Stop(30 * time.Second)
 
 	for _, name := range []string{"state", rig.TemplatesConfigMap} {
