@@ -46,8 +46,6 @@ func addCompatibilityFlags(f *pflag.FlagSet) {
 	})
 	group(noEffect, "No effect: it is for a provider that this autoscaler lacks.", func(g *pflag.FlagSet) {
 		g.Bool("async-node-groups", false, "")
-		g.Bool("aws-use-static-instance-list", false, "")
-		g.Bool("clusterapi-cloud-config-authoritative", false, "")
 		g.Bool("regional", false, "")
 		g.Int("gce-concurrent-refreshes", 1, "")
 		g.Duration("gce-mig-instances-min-refresh-wait-time", 5*time.Second, "")

@@ -2,16 +2,23 @@ package cli
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"strings"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
-	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/coreweave"
-	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/externalgrpc"
-	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud"
 )
 
-// providers holds a constructor for each value of --cloud-provider.
-var providers = map[string]func(context.Context, cloudprovider.Options) (cloudprovider.CloudProvider, error){
-	coreweave.Name:    coreweave.New,
-	externalgrpc.Name: externalgrpc.New,
-	verdacloud.Name:   verdacloud.New,
+// providers holds a constructor for each value of --cloud-provider. Each provider_*.go file adds one; a build
+// with one or more providers' names as tags has only those.
+var providers = map[string]func(context.Context, cloudprovider.Options) (cloudprovider.CloudProvider, error){}
+
+func providerNames() string { return strings.Join(slices.Sorted(maps.Keys(providers)), ", ") }
+
+// defaultProvider is upstream's, which this autoscaler lacks, unless the build has only one.
+func defaultProvider() string {
+	if len(providers) == 1 {
+		return providerNames()
+	}
+	return "gce"
 }

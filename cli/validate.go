@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,8 +11,6 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/core"
 )
-
-func providerNames() string { return strings.Join(slices.Sorted(maps.Keys(providers)), ", ") }
 
 // validate finishes what parsing began, and returns the first thing that is wrong.
 func (s *settings) validate(flags *pflag.FlagSet) error {

@@ -77,4 +77,7 @@ type Options struct {
 	AutoDiscoverySpecs []string
 	// CloudConfig, ClusterName and UserAgent are the values of --cloud-config, --cluster-name and --user-agent.
 	CloudConfig, ClusterName, UserAgent string
+	// AWSStaticInstanceList and ClusterAPIConfigAuthoritative are the values of --aws-use-static-instance-list
+	// and --clusterapi-cloud-config-authoritative.
+	AWSStaticInstanceList, ClusterAPIConfigAuthoritative bool
 }

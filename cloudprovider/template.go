@@ -3,6 +3,8 @@ package cloudprovider
 import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // Template is what a provider knows about a group's next node.
@@ -15,6 +17,9 @@ type Template struct {
 	// Slices are the node's own DRA devices.
 	Slices []*resourcev1.ResourceSlice
 
+	// StaticPods and CSIDrivers are what a node is assumed to run until one of the group's has settled.
+	StaticPods []*corev1.Pod
+	CSIDrivers []storagev1.CSINodeDriver
 	// Borrowed refines the declaration, and ranks below what the group's own nodes teach.
 	Borrowed Borrowed
 	// PassingTaints are keys that the cloud sets for a while. They are never learnt.
@@ -27,4 +32,13 @@ type Template struct {
 type Borrowed struct {
 	Labels                map[string]string
 	Capacity, Allocatable corev1.ResourceList
+}
+
+// KubeProxy returns the static pod that most self-managed nodes run.
+func KubeProxy() *corev1.Pod {
+	pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{
+		Name: "kube-proxy", Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}},
+	}}}}
+	pod.Namespace, pod.Name = "kube-system", "kube-proxy"
+	return pod
 }

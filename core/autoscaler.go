@@ -5,6 +5,7 @@ package core
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -94,6 +95,9 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 		return nil, err
 	}
 	options.DynamicResourceAllocation = grants.DRA
+	if balancer, ok := deps.Provider.(cloudprovider.Balancer); ok {
+		options.ScaleUp.Balancing.IgnoredLabels = slices.Concat(options.ScaleUp.Balancing.IgnoredLabels, balancer.BalancingIgnoredLabels())
+	}
 	listers := cacontext.NewListers(deps.Informers)
 	a := &Autoscaler{
 		startedAt: time.Now(), metrics: metrics.New(deps.Metrics), snapshots: deps.Snapshots,

@@ -54,8 +54,9 @@ type pool struct {
 	own   func(*config.Group)
 	price float64
 	// callTime is how long an order takes.
-	callTime time.Duration
-	forced   bool
+	callTime   time.Duration
+	forced     bool
+	staticPods []*corev1.Pod
 
 	w       *world
 	target  int
@@ -174,7 +175,7 @@ func (p *pool) TemplateNodeInfo(context.Context) (*cloudprovider.Template, error
 	}
 	node := p.node("declared", time.Time{})
 	offer(node, p.declares)
-	return &cloudprovider.Template{Node: node, PassingTaints: []string{"cloud/passing"}, HarmlessTaints: []string{"cloud/harmless"}}, p.templateErr
+	return &cloudprovider.Template{Node: node, StaticPods: p.staticPods, PassingTaints: []string{"cloud/passing"}, HarmlessTaints: []string{"cloud/harmless"}}, p.templateErr
 }
 
 func offer(node *corev1.Node, resources string) {

@@ -90,10 +90,10 @@ func (a *Autoscaler) planScaleUp(ctx context.Context, loop *report.Loop) process
 
 func (a *Autoscaler) order(ctx context.Context, loop *report.Loop) (ordered bool) {
 	now := loop.Cluster.Now
-	for i, failure := range a.actuator.Order(ctx, loop.ScaleUp.Orders) {
+	for i, err := range a.actuator.Order(ctx, loop.ScaleUp.Orders) {
 		order := loop.ScaleUp.Orders[i]
-		if failure != nil {
-			a.tracker.Refused(order.Group, *failure, now)
+		if err != nil {
+			a.tracker.Refused(order.Group, order.To, err, now)
 			continue
 		}
 		order.Group.Target, ordered = order.To, true

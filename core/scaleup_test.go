@@ -296,6 +296,23 @@ func TestLostReplyOrdersNothingTwice(t *testing.T) {
 	}, snug, roomy)
 }
 
+func TestOrderThatLandsAfterItsCallHasTimedOutIsNotPlacedAgain(t *testing.T) {
+	for _, lands := range []bool{true, false} {
+		snug, roomy := fallback()
+		snug.increaseErr = cloudprovider.ErrUnknownOutcome
+		scenario(t, func(w *world) {
+			w.deploy("web", 2, "cpu=16")
+			if w.run(time.Minute); lands {
+				w.resize(snug, 2)
+			}
+			w.run(3 * time.Minute)
+			if want := map[bool]string{true: "snug=2", false: "roomy=2"}[lands]; grown(snug, roomy) != want {
+				w.t.Errorf("%s grew, want %s", grown(snug, roomy), want)
+			}
+		}, snug, roomy)
+	}
+}
+
 func TestH7AnothersResizeCountsAsUpcomingOnlyForTheProvisionTime(t *testing.T) {
 	snug, roomy := fallback()
 	snug.soldOut, snug.min = true, 2

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/fixture"
 )
 
@@ -247,6 +248,20 @@ func TestDaemonSetsAreReconciledOnEachRecomputation(t *testing.T) {
 		w.deploy("web", 7, "cpu=2")
 		w.run(2 * stepTime)
 		w.wantHistory(cpu, 1, 0, 2)
+	}, cpu)
+}
+
+func TestProvidersStaticPodsAreAssumedUntilANodeSettles(t *testing.T) {
+	cpu := cpuPool(0)
+	cpu.staticPods = []*corev1.Pod{cloudprovider.KubeProxy()}
+	scenario(t, func(w *world) {
+		w.deploy("whole", 1, "cpu=16")
+		w.run(time.Minute)
+		w.wantEvent("NotTriggerScaleUp", "Insufficient cpu")
+		w.resize(cpu, 1)
+		w.deploy("second", 1, "cpu=16")
+		w.run(3 * time.Minute)
+		w.wantHistory(cpu, 0, 1, 2)
 	}, cpu)
 }
 

@@ -2,7 +2,6 @@ package externalgrpc
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"net/url"
 	"os"
@@ -30,9 +29,6 @@ func readSettings(logger klog.Logger, path string) (settings, error) {
 	if err != nil {
 		return settings{}, err
 	}
-	if err := checkLookalikes(string(text)); err != nil {
-		return settings{}, err
-	}
 	root, err := yamlfield.Parse(string(text))
 	if err != nil {
 		return settings{}, err
@@ -58,21 +54,6 @@ func readSettings(logger klog.Logger, path string) (settings, error) {
 		logger.Error(nil, "The connection to the provider is NOT encrypted: key and cacert have no effect without cert", "file", path)
 	}
 	return s, nil
-}
-
-// checkLookalikes names what pasting leaves behind. YAML would give a cryptic error, or read it as part of a key.
-func checkLookalikes(text string) error {
-	for i, line := range strings.Split(text, "\n") {
-		switch start := strings.TrimLeft(line, " \t\ufeff"); {
-		case strings.HasPrefix(start, "```"):
-			return fmt.Errorf("line %d is a Markdown fence; remove it", i+1)
-		case strings.HasPrefix(start, "//"):
-			return fmt.Errorf("line %d starts with //, but a comment starts with #", i+1)
-		case !strings.HasPrefix(start, "#") && strings.Contains(line, "\u00a0"):
-			return fmt.Errorf("line %d has a no-break space; type a plain one", i+1)
-		}
-	}
-	return nil
 }
 
 // knownFields lets other keys pass, since upstream does and people's files have them.

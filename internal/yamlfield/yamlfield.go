@@ -26,6 +26,9 @@ var tabIndent = regexp.MustCompile(`(?m)^ *\t+[ \t]*[^ \t\r\n#]`)
 
 // Parse reads one document in UTF-8 or UTF-16, with or without a byte order mark, with any line ends.
 func Parse(text string) (Field, error) {
+	if err := checkLookalikes(text); err != nil {
+		return Field{}, err
+	}
 	decoder := yaml.NewDecoder(strings.NewReader(text))
 	root := Field{err: new(error)}
 	for {
@@ -44,6 +47,21 @@ func Parse(text string) (Field, error) {
 			root = next
 		}
 	}
+}
+
+// checkLookalikes names what pasting leaves behind. YAML would give a cryptic error, or read it as part of a key.
+func checkLookalikes(text string) error {
+	for i, line := range strings.Split(text, "\n") {
+		switch start := strings.TrimLeft(line, " \t\ufeff"); {
+		case strings.HasPrefix(start, "```"):
+			return fmt.Errorf("line %d is a Markdown fence; remove it", i+1)
+		case strings.HasPrefix(start, "//"):
+			return fmt.Errorf("line %d starts with //, but a comment starts with #", i+1)
+		case !strings.HasPrefix(start, "#") && strings.Contains(line, "\u00a0"):
+			return fmt.Errorf("line %d has a no-break space; type a plain one", i+1)
+		}
+	}
+	return nil
 }
 
 func (f Field) child(node *yaml.Node, path string) Field {

@@ -33,15 +33,16 @@ type Learner struct {
 	overrides *Overrides
 
 	// lessons is nil until Prepare has restored it.
-	lessons  map[string]*lesson
-	borrowed map[string]cloudprovider.Borrowed
+	lessons map[string]*lesson
+	// provided holds each group's last answer, for the parts that are neither learnt nor stored.
+	provided map[string]cloudprovider.Template
 }
 
 // NewLearner returns a learner that knows nothing until Prepare.
 func NewLearner(options config.Options, snapshot *simulator.Snapshot, listers cacontext.Listers, store *Store, overrides *Overrides) *Learner {
 	return &Learner{
 		options: options, gpus: options.GPUDrivers, snapshot: snapshot, listers: listers, store: store, overrides: overrides,
-		borrowed: map[string]cloudprovider.Borrowed{},
+		provided: map[string]cloudprovider.Template{},
 	}
 }
 
@@ -74,7 +75,7 @@ func (l *Learner) Template(ctx context.Context, group *observed.Group, now time.
 		err = nil
 	} else if err == nil {
 		known.redeclare(declarationOf(provided), l.gpus, now)
-		l.borrowed[group.ID()] = provided.Borrowed
+		l.provided[group.ID()] = *provided
 	}
 
 	teachers := l.teachers(group, known)
@@ -143,7 +144,7 @@ func (l *Learner) Save(ctx context.Context, groups []*observed.Group, now time.T
 			known.UnlistedSince = 0
 		} else if known.UnlistedSince = cmp.Or(known.UnlistedSince, now.Unix()); now.Sub(time.Unix(known.UnlistedSince, 0)) > unlistedRetention {
 			delete(l.lessons, id)
-			delete(l.borrowed, id)
+			delete(l.provided, id)
 			continue
 		}
 		if known.YoungestTeacher != 0 {

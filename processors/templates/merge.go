@@ -50,7 +50,8 @@ func (l *Learner) merge(group *observed.Group, known *lesson, teachers []*observ
 
 func (l *Learner) build(group *observed.Group, known *lesson, over *override, teachers []*observed.Node) (*simulator.Template, cacontext.Expectation) {
 	over = cmp.Or(over, &override{})
-	declared, borrowed := known.declared(), l.borrowed[group.ID()]
+	provided := l.provided[group.ID()]
+	declared, borrowed := known.declared(), provided.Borrowed
 	capacity, allocatable := overlay(declared.Capacity, borrowed.Capacity), overlay(declared.Allocatable, borrowed.Allocatable)
 	hardware, expectedResources := l.mergeHardware(offer{allocatable, inventoryOf(declared.Drivers)}, known, over)
 	own := func(list corev1.ResourceList) corev1.ResourceList {
@@ -78,6 +79,12 @@ func (l *Learner) build(group *observed.Group, known *lesson, over *override, te
 	node.Status.DeclaredFeatures, template.CSIDrivers = known.Features, known.CSIDrivers
 	if len(known.Allocatable) == 0 {
 		node.Status.DeclaredFeatures, template.CSIDrivers = l.clusterDefaults()
+		if len(provided.CSIDrivers) > 0 {
+			template.CSIDrivers = provided.CSIDrivers
+		}
+		for _, pod := range provided.StaticPods {
+			template.Residents = append(template.Residents, resident(new(*pod), nil))
+		}
 	}
 	for _, pod := range known.StaticPods {
 		template.Residents = append(template.Residents, resident(pod.object(), nil))

@@ -2,7 +2,6 @@ package actuator
 
 import (
 	"context"
-	"errors"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,9 +15,9 @@ import (
 )
 
 // Order places each order on its own, since one group's failure says nothing about another.
-// It returns, for each, why the provider refused it, or nil.
-func (a *Actuator) Order(ctx context.Context, orders []scaleup.Order) []*cloudprovider.Failure {
-	failures := make([]*cloudprovider.Failure, len(orders))
+// It returns the provider's error for each.
+func (a *Actuator) Order(ctx context.Context, orders []scaleup.Order) []error {
+	failures := make([]error, len(orders))
 	var calls sync.WaitGroup
 	for i, order := range orders {
 		if calls.Go(func() { failures[i] = a.order(ctx, order) }); !a.Options.ScaleUp.Parallel {
@@ -29,18 +28,14 @@ func (a *Actuator) Order(ctx context.Context, orders []scaleup.Order) []*cloudpr
 	return failures
 }
 
-func (a *Actuator) order(ctx context.Context, order scaleup.Order) *cloudprovider.Failure {
+func (a *Actuator) order(ctx context.Context, order scaleup.Order) error {
 	group, nodes := order.Group, order.To-order.From
 	klog.FromContext(ctx).Info("Ordering nodes", "group", group.Name(), "nodes", nodes, "pods", len(order.Pods), "probe", order.Probe)
 	a.Recorder.Note(ctx, "ScaledUpGroup", "Scale-up: setting group %s size to %d instead of %d (max: %d)", group.ID(), order.To, order.From, group.MaxSize())
 	if err := group.IncreaseSize(ctx, nodes); err != nil {
 		a.Recorder.Warn(ctx, "FailedToScaleUpGroup", "Scale-up failed for group %s: %v", group.ID(), err)
-		failure, typed := errors.AsType[*cloudprovider.Failure](err)
-		if !typed {
-			failure = &cloudprovider.Failure{Class: cloudprovider.OtherFailure, Code: "cloudProviderError", Message: err.Error()}
-		}
-		a.countFailure(group, failure.Code, nodes)
-		return failure
+		a.countFailure(group, clusterstate.FailureOf(err).Code, nodes)
+		return err
 	}
 	a.Recorder.Note(ctx, "ScaledUpGroup", "Scale-up: group %s size set to %d instead of %d (max: %d)", group.ID(), order.To, order.From, group.MaxSize())
 	a.metrics.ScaledUp.Add(a.hardwareOf(group), nodes)

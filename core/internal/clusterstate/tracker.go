@@ -1,6 +1,7 @@
 package clusterstate
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,9 @@ import (
 // TimeoutCode is the failure code of an order that did not arrive in time.
 const TimeoutCode = "timeout"
 
+// doubtTime is how long the nodes of an order with an unknown outcome count as upcoming without showing in the target.
+const doubtTime = time.Minute
+
 // Tracker carries what a verdict needs from earlier loops.
 type Tracker struct {
 	options config.Health
@@ -26,6 +30,9 @@ type history struct {
 	orders  orders
 	backoff Backoff
 	failure cloudprovider.Failure
+	// doubtful is a target that may yet show, until doubtUntil.
+	doubtful   int
+	doubtUntil time.Time
 	// withdrawAt is when overdue nodes are next withdrawn.
 	withdrawAt        time.Time
 	unregisteredSince map[string]time.Time
@@ -66,8 +73,21 @@ func (t *Tracker) Update(cluster *observed.Cluster) State {
 }
 
 // Refused backs a group off after a resize that failed (H10).
-func (t *Tracker) Refused(group *observed.Group, failure cloudprovider.Failure, now time.Time) {
-	t.groups[group.ID()].fail(failure, t.options.Backoff, now)
+func (t *Tracker) Refused(group *observed.Group, target int, err error, now time.Time) {
+	h := t.groups[group.ID()]
+	h.fail(FailureOf(err), t.options.Backoff, now)
+	// The cloud may still be working on the request when it is next asked for the target.
+	if errors.Is(err, cloudprovider.ErrUnknownOutcome) {
+		h.doubtful, h.doubtUntil = target, now.Add(doubtTime)
+	}
+}
+
+// FailureOf classes the error of a resize.
+func FailureOf(err error) cloudprovider.Failure {
+	if failure, typed := errors.AsType[*cloudprovider.Failure](err); typed {
+		return *failure
+	}
+	return cloudprovider.Failure{Class: cloudprovider.OtherFailure, Code: "cloudProviderError", Message: err.Error()}
 }
 
 func (h *history) fail(failure cloudprovider.Failure, policy config.Backoff, now time.Time) {
@@ -114,6 +134,10 @@ func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets
 
 	// A back-off does not cancel nodes that are still on their way: their pods would be ordered for twice.
 	state.Upcoming, state.ScalingUp = min(h.orders.expected(), absent), h.orders.expected() > 0
+	if group.Target >= h.doubtful || !now.Before(h.doubtUntil) {
+		h.doubtful = 0
+	}
+	state.Upcoming += max(h.doubtful-group.Target, 0)
 	if h.backoff.Active(now) {
 		state.Backoff = new(h.failure)
 	}

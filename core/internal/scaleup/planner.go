@@ -112,7 +112,7 @@ func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
 	return plan
 }
 
-// Accepted notes an order that the provider took, or may have taken.
+// Accepted notes an order that the provider took.
 func (p *Planner) Accepted(order Order, now time.Time) {
 	if order.Probe {
 		p.probes[order.Group.ID()] = probe{at: now, class: order.classes[0]}
