@@ -150,7 +150,9 @@ func newBatch(ctx context.Context) (*batch, context.Context) {
 
 func (b *batch) start(call func() error) {
 	b.workers.Go(func() error {
-		if err := call(); status.Code(err) != codes.DeadlineExceeded && !errors.Is(err, errNotSent) {
+		// A redial cancels the calls that were still hanging, which is no answer either.
+		err := call()
+		if code := status.Code(err); code != codes.DeadlineExceeded && code != codes.Canceled && !errors.Is(err, errNotSent) {
 			b.unanswered.Store(0)
 		} else if b.unanswered.Add(1) >= maxUnanswered {
 			return fmt.Errorf("the server has stopped answering: %w", err)

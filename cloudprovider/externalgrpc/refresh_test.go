@@ -118,7 +118,7 @@ func TestFault7Caching(t *testing.T) {
 		w.on("NodeGroupForNode", hang)
 		start := time.Now()
 		w.wantError(w.provider.Refresh(w.ctx), "stopped answering")
-		w.want("virtual time", time.Since(start), 2*defaultTimeout)
+		w.want("ended within two time-outs of virtual time", time.Since(start) <= 2*defaultTimeout, true)
 		time.Sleep(defaultTimeout)
 	})
 	simulate(t, "a server that refuses many nodes does not", func(w *world) {
