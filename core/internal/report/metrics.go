@@ -158,6 +158,9 @@ func (r *Reporter) addGroupMetrics(loop *Loop, group *observed.Group) {
 			add(m.TemplateAge, one(!template.VacantSince.IsZero())*int(loop.Cluster.Now.Unix()-template.VacantSince.Unix()), id)
 		}
 	}
+	// These start at 0, or a rate would miss their first increase.
+	m.Probes.WithLabelValues(id)
+	m.BrokenPromises.WithLabelValues(id)
 	add(m.Waiting, state.Upcoming, id, "registration")
 	for _, node := range group.Nodes {
 		add(m.Degraded, one(node.Degraded), id)
