@@ -146,13 +146,10 @@ func (b *batch) send(ctx context.Context, m *machine, at address) (id string, er
 	if err != nil {
 		return "", fmt.Errorf("rendering the start-up script: %w", err)
 	}
-	scriptID, err := p.storeScript(ctx, scriptPrefix+at.hostname, text)
+	scriptID, err := p.storeScript(ctx, m, scriptPrefix+at.hostname, text)
 	if err != nil {
 		return "", fmt.Errorf("storing the start-up script: %w", err)
 	}
-	p.mu.Lock()
-	m.scriptID = scriptID
-	p.mu.Unlock()
 	return p.client.CreateInstance(ctx, b.request(at, scriptID), func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()

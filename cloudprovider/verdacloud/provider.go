@@ -45,6 +45,8 @@ type provider struct {
 	background sync.WaitGroup
 	// creating has an element for each creation under way.
 	creating chan struct{}
+	// makingRoom is held, by sending to it, by the one order that frees room for its script.
+	makingRoom chan struct{}
 
 	// refreshing is held by sending to it. It guards the three fields after it.
 	refreshing          chan struct{}
@@ -100,7 +102,7 @@ func newProvider(ctx context.Context, opts cloudprovider.Options, getenv func(st
 	}
 	p := &provider{
 		settings: s, client: client, nodes: opts.Nodes, suffix: randomSuffix, gone: map[string]time.Time{},
-		creating: make(chan struct{}, concurrency), refreshing: make(chan struct{}, 1),
+		creating: make(chan struct{}, concurrency), makingRoom: make(chan struct{}, 1), refreshing: make(chan struct{}, 1),
 		// Under the limit of 120 lists a minute, so that a fast loop skips a list rather than waits for one.
 		extraLists: rate.NewLimiter(1.5, 20),
 	}

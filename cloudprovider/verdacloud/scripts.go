@@ -15,41 +15,57 @@ import (
 // defaultScriptQuota is how many scripts a project may hold unless Verda has raised it.
 const defaultScriptQuota = 100
 
-// storeScript returns the id of the stored script.
-func (p *provider) storeScript(ctx context.Context, name, text string) (string, error) {
-	const maxDoubts, maxStalls, stall = 3, 3, 2 * time.Second
-	for doubts, stalls := 0, 0; ; {
-		id, err := p.client.CreateScript(ctx, name, text)
-		switch {
-		case errors.Is(err, api.ErrInDoubt):
-			// Unlike a VM, a second script costs nothing, and the sweep finds it.
-			scripts, _ := p.client.Scripts(ctx, name)
-			if i := slices.IndexFunc(scripts, func(s api.Script) bool { return s.Name == name }); i >= 0 {
-				return scripts[i].ID, nil
-			}
-			if doubts++; doubts == maxDoubts {
-				return "", err
-			}
-		case p.isScriptQuota(ctx, err):
-			if p.freeScript(ctx) {
-				continue
-			}
-			// The room may be held by orders that are about to be sent, whose scripts can go next.
-			if !p.holdsScripts() {
-				stalls++
-			}
-			if stalls == maxStalls {
-				return "", fmt.Errorf("%w: %w", api.ErrQuota, err)
-			}
-			select {
-			case <-time.After(stall):
-			case <-ctx.Done():
-				return "", ctx.Err()
-			}
-		default:
+// storeScript stores the machine's script and returns its id. Orders take turns once the quota is full,
+// or each would take the room that another has just made.
+func (p *provider) storeScript(ctx context.Context, m *machine, name, text string) (string, error) {
+	id, err := p.createScript(ctx, m, name, text)
+	if !p.isScriptQuota(ctx, err) {
+		return id, err
+	}
+	select {
+	case p.makingRoom <- struct{}{}:
+		defer func() { <-p.makingRoom }()
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
+	const maxStalls, stall = 3, 2 * time.Second
+	for stalls := 0; stalls < maxStalls; {
+		if id, err = p.createScript(ctx, m, name, text); !p.isScriptQuota(ctx, err) {
 			return id, err
 		}
+		if p.freeScript(ctx) {
+			stalls = 0
+			continue
+		}
+		// The room may be held by orders that are about to be sent, whose scripts can go next.
+		if !p.holdsScripts() {
+			stalls++
+		}
+		select {
+		case <-time.After(stall):
+		case <-ctx.Done():
+			return "", ctx.Err()
+		}
 	}
+	return "", fmt.Errorf("%w: %w", api.ErrQuota, err)
+}
+
+// createScript may repeat a call in doubt: unlike a VM, a second script costs nothing, and the sweep finds it.
+func (p *provider) createScript(ctx context.Context, m *machine, name, text string) (id string, err error) {
+	for range 3 {
+		if id, err = p.client.CreateScript(ctx, name, text); !errors.Is(err, api.ErrInDoubt) {
+			break
+		}
+		scripts, _ := p.client.Scripts(ctx, name)
+		if i := slices.IndexFunc(scripts, func(s api.Script) bool { return s.Name == name }); i >= 0 {
+			id, err = scripts[i].ID, nil
+			break
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	m.scriptID = id
+	return id, err
 }
 
 // isScriptQuota also counts, because Verda does not document its answer to a full quota.

@@ -42,10 +42,12 @@ func TestProjectLimitIsKept(t *testing.T) {
 		verda := fakeverda.New(fakeverda.Cluster{})
 		c, began := newClient(t, verda), time.Now()
 		var calls sync.WaitGroup
-		for i := range 600 {
+		for worker := range 4 {
 			calls.Go(func() {
-				if err := c.DeleteScript(t.Context(), fmt.Sprint(i)); err != nil {
-					t.Error(err)
+				for i := range 150 {
+					if err := c.DeleteScript(t.Context(), fmt.Sprintf("%d-%d", worker, i)); err != nil {
+						t.Error(err)
+					}
 				}
 			})
 		}

@@ -37,6 +37,8 @@ type limiter struct {
 
 // budget is a sliding window. A bucket that is safe for any window would have to halve either the burst or the rate.
 type budget struct {
+	// limit is zero for the project, which the bucket limits.
+	limit       int
 	underway    int
 	ended       []time.Time
 	pausedUntil time.Time
@@ -78,17 +80,16 @@ func (l *limiter) take(endpoint string) (turn, time.Duration) {
 	})
 	b := l.endpoints[endpoint]
 	if b == nil {
-		b = &budget{}
+		b = &budget{limit: endpointLimit}
+		if endpoint == "GET /instances" || endpoint == "GET /volumes" {
+			b.limit = listLimit
+		}
 		l.endpoints[endpoint] = b
 	}
-	limit := endpointLimit
-	if endpoint == "GET /instances" || endpoint == "GET /volumes" {
-		limit = listLimit
-	}
 	delay := max(b.pausedUntil.Sub(now), l.project.pausedUntil.Sub(now))
-	if b.underway >= limit {
+	if b.underway >= b.limit {
 		delay = max(delay, time.Second)
-	} else if b.underway+len(b.ended) >= limit {
+	} else if b.underway+len(b.ended) >= b.limit {
 		delay = max(delay, b.ended[0].Add(window).Sub(now)+time.Millisecond)
 	}
 	if delay <= 0 && !l.bucket.AllowN(now, 1) {
@@ -133,10 +134,17 @@ func (t turn) end(got *reply) {
 			b = &t.limiter.project
 		}
 		left, hasLeft := parameter(remainingParameter, item)
-		if reset, ok := parameter(resetParameter, item); ok && hasLeft && left <= b.underway {
+		if reset, ok := parameter(resetParameter, item); ok && hasLeft && b.isUsedUp(left) {
 			b.pause(time.Duration(reset+1) * time.Second) // the API may have rounded down
 		}
 	}
+}
+
+// isUsedUp judges the API's count of requests left. Those under way may be in that count already, so they are held
+// against it only where someone else is spending too.
+func (b *budget) isUsedUp(left int) bool {
+	alone := b.limit > 0 && b.limit-left <= b.underway+len(b.ended)
+	return !alone && left <= b.underway
 }
 
 func (b *budget) pause(d time.Duration) {
