@@ -22,8 +22,8 @@ import (
 
 const verdaConfig = `{
   "image": {"gpu": "gpu-image"}, "sshKeyIDs": ["11111111-1111-4111-8111-111111111111"],
-  "availableLocations": ["FIN-03", "FIN-01"], "startupScript": %q, "debug": true,
-  "groups": {"train": {"labels": ["work=train"], "additionalVolumes": [{"name": "scratch", "size": 500, "type": "NVMe"}]}}
+  "availableLocations": ["FIN-03", "FIN-01"], "startupScript": %q, "debug": true, "labels": ["work=train"],
+  "groups": {"train": {"billingConfig": {"contract": "SPOT"}, "additionalVolumes": [{"name": "scratch", "size": 500, "type": "NVMe"}]}}
 }`
 
 // startVerda serves a fake Verda whose VMs join the cluster and publish their devices late.
@@ -57,7 +57,8 @@ func startVerda(t *testing.T, c *rig.Cluster) (*fakeverda.Server, []string) {
 	if err := os.WriteFile(path, fmt.Appendf(nil, verdaConfig, base64.StdEncoding.EncodeToString([]byte(fakeverda.AssignmentScript))), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return verda, rig.QuickScaleDown("--cloud-provider=verdacloud", "--cloud-config="+path, "--nodes=0:9:"+fakeverda.H100x+":train", "--v=10")
+	return verda, rig.QuickScaleDown("--cloud-provider=verdacloud", "--cloud-config="+path, "--v=10", "--expander=price",
+		"--nodes=0:9:"+fakeverda.H100x+":dearer", "--nodes=0:9:"+fakeverda.H100x+":train")
 }
 
 // This case sets the environment, so it cannot run beside the others.
@@ -66,7 +67,7 @@ func TestVerdaScalesFromZeroAndBack(t *testing.T) {
 	verda, flags := startVerda(t, c)
 	verda.Set(func(s *fakeverda.Switches) {
 		s.BootTime, s.DeleteTime, s.ListLag, s.ReadScriptAtBoot = 2*time.Second, time.Second, time.Second, true
-		s.SoldOut = []fakeverda.Offer{{Location: "FIN-03"}}
+		s.SoldOut = []fakeverda.Offer{{Location: "FIN-03", Spot: true}}
 	})
 	wantOrdered := func(want int) {
 		t.Helper()
@@ -108,8 +109,8 @@ func TestVerdaScalesFromZeroAndBack(t *testing.T) {
 	waitForZero()
 	wantOrdered(4)
 
-	if location := verda.Instances()[0].Location; location != "FIN-01" {
-		t.Errorf("with FIN-03 sold out, the first VM is in %s", location)
+	if name := verda.Instances()[0].Hostname; !strings.HasPrefix(name, "train-vm-fin-01-") {
+		t.Errorf("the first VM is %s, want one of the cheaper group in the location that is not sold out", name)
 	}
 	if problems := verda.Problems(); len(problems) > 0 || verda.Throttled() > 0 {
 		t.Errorf("Verda throttled %d requests, and saw these problems: %q", verda.Throttled(), problems)
