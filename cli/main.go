@@ -27,12 +27,13 @@ import (
 // Main runs the autoscaler with these arguments until it is told to stop, and returns the exit code.
 func Main(args []string) int {
 	s, err := parseFlags(args, os.Stdout)
-	if errors.Is(err, pflag.ErrHelp) {
+	switch {
+	case errors.Is(err, pflag.ErrHelp):
 		return 0
-	} else if err == nil && s.printVersion {
+	case err == nil && s.printVersion:
 		fmt.Println("cluster-autoscaler", version.String())
 		return 0
-	} else if err == nil {
+	case err == nil:
 		err = s.startLogging()
 	}
 	if err != nil {

@@ -78,7 +78,6 @@ func scenario(t *testing.T, test func(w *world), pools ...*pool) {
 		w.options.ScaleDown.Enabled = false
 		w.kube = w.newAPIServer()
 		ctx, cancel := context.WithCancel(t.Context())
-		defer time.Sleep(time.Minute) // the scheduler's metrics goroutine notices its end only after a sleep
 		defer cancel()
 		defer w.stop()
 

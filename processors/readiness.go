@@ -88,7 +88,7 @@ func (p *ReadinessProcessor) judge(node *observed.Node, now time.Time) observed.
 	verdict.Settled = memory != nil || p.isOld(node, now)
 	verdict.Delivered = verdict.Settled || isReady(node.Node)
 	switch {
-	case hasCondition(node.Node, "Suspended", corev1.ConditionTrue):
+	case hasCondition(node.Node, "Suspended"):
 		verdict.State, verdict.Delivered = observed.Suspended, true
 	case !verdict.Settled && !taints.Has(node.Node, taints.Deletion):
 		verdict.State = observed.NotStarted
@@ -179,15 +179,15 @@ func (p *ReadinessProcessor) obstacles(node *corev1.Node, template *cacontext.Te
 
 // isReady is rule H1.
 func isReady(node *corev1.Node) bool {
-	return hasCondition(node, corev1.NodeReady, corev1.ConditionTrue) &&
-		!hasCondition(node, corev1.NodeDiskPressure, corev1.ConditionTrue) && !hasCondition(node, corev1.NodeNetworkUnavailable, corev1.ConditionTrue) &&
+	return hasCondition(node, corev1.NodeReady) &&
+		!hasCondition(node, corev1.NodeDiskPressure) && !hasCondition(node, corev1.NodeNetworkUnavailable) &&
 		!taints.Has(node, corev1.TaintNodeNotReady) && !taints.Has(node, corev1.TaintNodeDiskPressure) && !taints.Has(node, corev1.TaintNodeNetworkUnavailable)
 }
 
-func hasCondition(node *corev1.Node, kind corev1.NodeConditionType, status corev1.ConditionStatus) bool {
+func hasCondition(node *corev1.Node, kind corev1.NodeConditionType) bool {
 	for i := range node.Status.Conditions {
 		if c := &node.Status.Conditions[i]; c.Type == kind {
-			return c.Status == status
+			return c.Status == corev1.ConditionTrue
 		}
 	}
 	return false

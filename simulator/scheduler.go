@@ -3,6 +3,7 @@ package simulator
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -51,11 +52,15 @@ func newScheduler(ctx context.Context, s *Snapshot, sources Sources) (*scheduler
 	registry[names.DefaultPreemption] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) {
 		return absent(names.DefaultPreemption), nil
 	}
+	// The framework would otherwise flush its unexported metrics once a second.
+	stopped := make(chan struct{})
+	close(stopped)
 	result.filters, err = frameworkruntime.NewFramework(quiet(ctx), registry, profile,
 		frameworkruntime.WithInformerFactory(sources.Informers),
 		frameworkruntime.WithSnapshotSharedLister(clusterView{s}),
 		frameworkruntime.WithSharedDRAManager(draView{s.dra}),
 		frameworkruntime.WithSharedCSIManager(csiView{s}),
+		frameworkruntime.WithMetricsRecorder(schedulermetrics.NewMetricsAsyncRecorder(1, time.Second, stopped)),
 		frameworkruntime.WithParallelism(1))
 	return result, err
 }

@@ -37,7 +37,6 @@ func forSeeds(t *testing.T, seeds uint64, test func(c *cluster)) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
-				defer time.Sleep(time.Minute) // the scheduler's metrics goroutine notices its end only after a sleep
 				defer cancel()
 				test(&cluster{Rand: rand.New(rand.NewPCG(seed, 1)), t: t, ctx: ctx, kube: fake.NewSimpleClientset(fixture.Class(fixture.NVIDIA))})
 			})

@@ -105,10 +105,10 @@ func (l *lesson) redeclare(next *declaration, gpus gpu.Drivers, now time.Time) {
 	})
 }
 
-// teaches is false for a node from before the declaration changed this fact.
+// teaches is false for a node from before the declaration changed this fact, or from the same second.
 func (l *lesson) teaches(node *observed.Node, f fact) bool {
 	changed, ok := l.ChangedAt[f]
-	return !ok || node.CreationTimestamp.Unix() >= changed
+	return !ok || node.CreationTimestamp.Unix() > changed
 }
 
 // overlay returns a new map with the entries of all, later ones winning.

@@ -42,7 +42,6 @@ func learnOnce(t *testing.T, stored []byte, provided *cloudprovider.Template, ob
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(klog.NewContext(t.Context(), logr.Discard()))
-		defer time.Sleep(time.Minute) // the scheduler's metrics goroutine notices its end only after a sleep
 		defer cancel()
 		home := &corev1.ConfigMap{}
 		if home.Namespace, home.Name = "ns", "store"; stored != nil {

@@ -46,9 +46,10 @@ type Store struct {
 	names    []string
 	recorder events.Recorder
 
-	// saved digests what was last written or found in place, and due is when to look again.
-	saved string
-	due   time.Time
+	// saved digests the lessons behind the data last written, and due is when to look again.
+	saved   string
+	written []byte
+	due     time.Time
 	// failing holds a write back until due, whatever has changed.
 	failing bool
 	// leftBehind is a ConfigMap whose lessons go once the first one has them.
@@ -104,8 +105,10 @@ func (s *Store) save(ctx context.Context, stored document, now time.Time) {
 		return
 	}
 	var notes []string
-	_, err := configmap.Edit(ctx, s.configMaps, s.names[0], func(object *corev1.ConfigMap) (err error) {
-		notes, err = place(object, stored)
+	object, err := configmap.Edit(ctx, s.configMaps, s.names[0], func(object *corev1.ConfigMap) (err error) {
+		if version != s.saved || !bytes.Equal(object.BinaryData[dataKey], s.written) {
+			notes, err = place(object, stored)
+		}
 		return err
 	})
 	if s.failing = err != nil; s.failing {
@@ -118,7 +121,7 @@ func (s *Store) save(ctx context.Context, stored document, now time.Time) {
 			s.recorder.Warn(ctx, "TemplateStoreIncomplete", "ConfigMap %s: %s", s.names[0], note)
 		}
 	}
-	s.saved, s.due = version, now.Add(recheckInterval)
+	s.saved, s.written, s.due = version, object.BinaryData[dataKey], now.Add(recheckInterval)
 	if s.leftBehind != "" {
 		// A copy that stays would come back, outdated, if the first ConfigMap were ever emptied.
 		if _, err := configmap.Edit(ctx, s.configMaps, s.leftBehind, func(object *corev1.ConfigMap) error {

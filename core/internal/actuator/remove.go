@@ -213,7 +213,7 @@ func (a *Actuator) couldTakeWrongNode(group *observed.Group) bool {
 
 // rollBack is rule X10. What it cannot undo is left stranded, for the next loop or the next leader.
 func (a *Actuator) rollBack(ctx context.Context, j *job, cause error) {
-	klog.FromContext(ctx).Info("The node stays", "node", j.Name, "cause", cause)
+	klog.FromContext(ctx).Info("The removal is undone", "node", j.Name, "cause", cause)
 	a.Recorder.Eventf(j.Node.Node, corev1.EventTypeWarning, "ScaleDownFailed", "failed to remove the node: %v", cause)
 	// If the target may have been lowered, the taint must stay until a refresh tells.
 	if errors.Is(cause, cloudprovider.ErrUnknownOutcome) {

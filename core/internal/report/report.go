@@ -49,6 +49,7 @@ type Reporter struct {
 	conditions map[types.UID]string
 	// origins holds each group's last reported template.
 	origins      map[string]string
+	kept         map[string]scaledown.Kept
 	series       metrics.Series
 	backoffCodes map[string]sets.Set[string]
 }
@@ -64,6 +65,7 @@ func (r *Reporter) Publish(ctx context.Context, loop *Loop) {
 	r.reportTemplates(ctx, loop)
 	r.reportNodes(ctx, loop.Cluster)
 	r.reportScaleUp(ctx, loop.ScaleUp)
+	r.reportKept(ctx, loop.ScaleDown.Kept)
 	if r.status == nil {
 		return
 	}
@@ -158,6 +160,18 @@ func (r *Reporter) reportScaleUp(ctx context.Context, plan scaleup.Plan) {
 			if !podkind.Anticipated(pod.Pod) {
 				r.recorder.Event(pod.Pod, corev1.EventTypeNormal, "NotTriggerScaleUp", message)
 			}
+		}
+	}
+}
+
+// reportKept logs why a node stays, when that changes.
+func (r *Reporter) reportKept(ctx context.Context, kept map[string]scaledown.Kept) {
+	last := r.kept
+	r.kept = kept
+	for name, now := range kept {
+		// A refusal and the pause after it alternate, and say the same.
+		if before := last[name]; now != before && (now.Detail == "" || now.Detail != before.Detail) {
+			klog.FromContext(ctx).V(2).Info("The node stays", "node", name, "reason", now.Reason.String(), "detail", now.Detail)
 		}
 	}
 }

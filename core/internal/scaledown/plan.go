@@ -75,6 +75,28 @@ const (
 	GroupCoolingDown Reason = 102
 )
 
+var reasonTexts = map[Reason]string{
+	DisabledByAnnotation: "scale-down is disabled by annotation",
+	UnreadyRemovalOff:    "it is not ready, and such nodes are kept",
+	NoGroup:              "it is in no autoscaled group",
+	NotUnneededLong:      "it has not been unneeded for long enough",
+	NotUnreadyLong:       "it has not been unready for long enough",
+	GroupAtMinimum:       "its group is at the minimum",
+	AtomicIncomplete:     "the rest of its atomic group is needed",
+	ResourceMinimum:      "the cluster is at a minimum",
+	BeingDeleted:         "it is being removed",
+	AboveThreshold:       "its utilisation is above the threshold",
+	RecentlyUnremovable:  "it could not be emptied a short while ago",
+	NoPlaceForPods:       "its pods do not fit elsewhere",
+	BlockedByPod:         "a pod may not be evicted",
+	UnexpectedError:      "it could not be judged",
+	Starting:             "it is starting, or waiting for a driver",
+	NotReached:           "it was not reached in this loop",
+	GroupCoolingDown:     "its group is cooling down",
+}
+
+func (r Reason) String() string { return reasonTexts[r] }
+
 // Underway is what the actuator is still doing.
 type Underway struct {
 	Removals, Drains int

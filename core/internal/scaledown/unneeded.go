@@ -17,7 +17,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
-// DisabledAnnotation, set to "true", keeps a node for good.
+// DisabledAnnotation keeps a node for as long as it is "true".
 const DisabledAnnotation = podkind.AnnotationPrefix + "scale-down-disabled"
 
 // foreignRemovalTime is how long a deletion taint that is not this process's keeps its node from being chosen.
