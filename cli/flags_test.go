@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 )
@@ -57,7 +58,7 @@ func TestEveryUpstreamFlagHasItsTypeAndDefault(t *testing.T) {
 
 func TestFlagsReachTheOptions(t *testing.T) {
 	s, err := parse(`--cores-total 8:64 --memory_total=1:2 --gpu-total=H100:0:24 --gpu-total=L40:1:2 --expander=random --expander=priority,least-waste
-		--ignore-taint=a --startup-taint=b,c --drain-priority-config=1000:30,-5:600 --bypassed-scheduler-names=a,b --scale-down-unneeded-time=1m -v 4`)
+		--startup-taint-prefix= --ignore-taint=a --startup-taint=b,c --drain-priority-config=1000:30,-5:600 --bypassed-scheduler-names=a,b --scale-down-unneeded-time=1m -v 4`)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -69,7 +70,7 @@ func TestFlagsReachTheOptions(t *testing.T) {
 	want.ScaleUp.Expanders, want.Taints.Startup, want.Pods.BypassedSchedulers = []string{"priority", "least-waste"}, []string{"b,c", "a"}, []string{"a", "b"}
 	want.Removal.Bands = []config.Band{{Priority: -5, MaxGraceSeconds: 600}, {Priority: 1000, MaxGraceSeconds: 30}}
 	want.GroupDefaults.UnneededTime = time.Minute
-	if diff := cmp.Diff(want, s.options); diff != "" || s.logging.Verbosity != 4 {
+	if diff := cmp.Diff(want, s.options, cmpopts.EquateEmpty()); diff != "" || s.logging.Verbosity != 4 {
 		t.Errorf("verbosity %d, options (-want +got):\n%s", s.logging.Verbosity, diff)
 	}
 }

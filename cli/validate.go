@@ -14,6 +14,12 @@ import (
 
 // validate finishes what parsing began, and returns the first thing that is wrong.
 func (s *settings) validate(flags *pflag.FlagSet) error {
+	// A chart can render an empty list as an empty value. As a prefix, that would match every taint.
+	flags.Visit(func(f *pflag.Flag) {
+		if list, ok := f.Value.(pflag.SliceValue); ok {
+			_ = list.Replace(slices.DeleteFunc(list.GetSlice(), func(v string) bool { return v == "" || v == "[]" })) // strings cannot fail
+		}
+	})
 	older, _ := flags.GetStringArray("ignore-taint") // the flag exists
 	s.options.Taints.Startup = append(s.options.Taints.Startup, older...)
 	s.logFile = flags.Lookup("log-file").Value.String()

@@ -257,6 +257,9 @@ func (c cloud) NodeGroups() []cloudprovider.NodeGroup {
 }
 
 func (c cloud) NodeGroupForNode(_ context.Context, node *corev1.Node) (cloudprovider.NodeGroup, error) {
+	if c.w.lookupErr != nil {
+		return nil, c.w.lookupErr
+	}
 	for _, p := range c.w.pools {
 		if p.name == node.Labels[poolLabel] {
 			return p.group(), nil

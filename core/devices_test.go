@@ -161,6 +161,17 @@ func TestGPULimitCountsPhysicalGPUsOncePerNode(t *testing.T) {
 	}
 }
 
+func TestGPULimitHoldsWhileNodesLackTheirLabel(t *testing.T) {
+	gpu := &pool{name: "gpu", max: 20, size: gpuNode + " " + eightGPUs, labels: gpuTypeLabel + "=H100"}
+	gpu.register = func(_ int, node *corev1.Node) { delete(node.Labels, gpuTypeLabel) }
+	scenario(t, func(w *world) {
+		w.options.Limits.GPUs = map[string]config.Range{"H100": {Max: 16}}
+		w.deploy("train", 6, eightGPUs)
+		w.run(5 * time.Minute)
+		w.wantHistory(gpu, 0, 2)
+	}, gpu)
+}
+
 func TestUtilizationOfNodesWithDevices(t *testing.T) {
 	nics := func(n int64) *resourcev1.ResourceClaimSpec { return new(fixture.Want(fixture.DraNet, n, "")) }
 	for name, c := range map[string]struct {

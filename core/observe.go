@@ -85,14 +85,14 @@ func (a *Autoscaler) read(ctx context.Context, now time.Time) (*report.Loop, err
 
 	cluster := &observed.Cluster{Now: now, GPULabel: a.CloudProvider.GPULabel()}
 	groups := map[string]*observed.Group{}
-	machines := map[string]cloudprovider.InstanceState{}
+	machines := map[string]machine{}
 	for _, nodeGroup := range a.CloudProvider.NodeGroups() {
 		group := &observed.Group{NodeGroup: nodeGroup, Options: a.Options.GroupDefaults}
 		if group.Err = readGroup(ctx, group); group.Err != nil {
 			klog.FromContext(ctx).Error(group.Err, "The group is left alone in this loop", "group", group.Name())
 		}
-		for _, machine := range group.Machines {
-			machines[machine.ID] = machine.State
+		for _, instance := range group.Machines {
+			machines[instance.ID] = machine{group, instance.State}
 		}
 		cluster.Groups, groups[group.ID()] = append(cluster.Groups, group), group
 	}
@@ -122,21 +122,31 @@ func readGroup(ctx context.Context, group *observed.Group) (err error) {
 	return nil
 }
 
+// machine is an instance that some group lists.
+type machine struct {
+	group *observed.Group
+	state cloudprovider.InstanceState
+}
+
 // place finds a node's group, and whether its machine is on its way out.
-func (a *Autoscaler) place(ctx context.Context, node *observed.Node, groups map[string]*observed.Group, machines map[string]cloudprovider.InstanceState) {
+func (a *Autoscaler) place(ctx context.Context, node *observed.Node, groups map[string]*observed.Group, machines map[string]machine) {
+	own, listed := machines[node.Spec.ProviderID]
 	nodeGroup, err := a.CloudProvider.NodeGroupForNode(ctx, node.Node)
 	if err != nil {
-		klog.FromContext(ctx).Error(err, "The node is treated as not autoscaled in this loop", "node", node.Name)
-	} else if nodeGroup != nil && groups[nodeGroup.ID()] != nil {
+		// Left out of its group, the node would look like one that has yet to arrive.
+		klog.FromContext(ctx).Error(err, "The node's group is taken from the lists of instances in this loop", "node", node.Name)
+		node.Group = own.group
+	} else if nodeGroup != nil {
 		node.Group = groups[nodeGroup.ID()]
+	}
+	if node.Group != nil {
 		node.Group.Nodes = append(node.Group.Nodes, node)
 	}
-	state, listed := machines[node.Spec.ProviderID]
 	hasInstance, err := a.CloudProvider.HasInstance(ctx, node.Node)
 	if errors.Is(err, cloudprovider.ErrNotImplemented) {
 		hasInstance = listed || !taints.Has(node.Node, taints.Deletion) // H3
 	} else if err != nil {
 		hasInstance = true
 	}
-	node.Leaving = !hasInstance || state == cloudprovider.InstanceDeleting || node.DeletionTimestamp != nil
+	node.Leaving = !hasInstance || own.state == cloudprovider.InstanceDeleting || node.DeletionTimestamp != nil
 }

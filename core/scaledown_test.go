@@ -390,6 +390,20 @@ func TestL2RestoredNodeIsNotBoughtAgain(t *testing.T) {
 	}, cpu)
 }
 
+func TestL2AlsoCoversAGroupThatIsListedLater(t *testing.T) {
+	cpu := cpuPool(1)
+	scenario(t, func(w *world) {
+		w.editNode("cpu-0", func(n *corev1.Node) {
+			n.Spec.Taints = []corev1.Taint{taints.New(taints.Deletion, time.Now().Add(-time.Minute))}
+		})
+		w.pools = nil
+		w.loop()
+		w.pools = []*pool{cpu}
+		w.loop()
+		w.wantInService("cpu-0")
+	}, cpu)
+}
+
 func TestRemovalWhoseTargetIsAlreadyLoweredIsNotUndone(t *testing.T) {
 	for name, lose := range map[string]func(*world, *pool){
 		"a lost reply": func(_ *world, p *pool) { p.deleteErr, p.lostReply = cloudprovider.ErrUnknownOutcome, true },

@@ -344,6 +344,16 @@ func TestH6OrdersThatKeepArrivingNeverTimeOut(t *testing.T) {
 	}, cpu)
 }
 
+func TestNodeWhoseGroupCannotBeLookedUpIsNotAwaited(t *testing.T) {
+	cpu := cpuPool(1)
+	scenario(t, func(w *world) {
+		w.lookupErr = errOutage
+		w.deploy("web", 2, "cpu=16")
+		w.run(20 * time.Minute)
+		w.wantHistory(cpu, 1, 2)
+	}, cpu)
+}
+
 func notReady(node *corev1.Node) {
 	node.Status.Conditions[0].Status = corev1.ConditionUnknown
 	node.Spec.Taints = append(node.Spec.Taints, fixture.Taint(corev1.TaintNodeUnreachable))

@@ -44,6 +44,7 @@ type world struct {
 	evicted []policyv1.Eviction
 
 	// Faults to inject.
+	lookupErr       error
 	refreshErr      error
 	apiErr          func(k8stesting.Action) error
 	denied          []string

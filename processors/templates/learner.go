@@ -71,9 +71,13 @@ func (l *Learner) Template(ctx context.Context, group *observed.Group, now time.
 	}
 	// Without a fresh declaration the last one stands.
 	provided, err := group.TemplateNodeInfo(ctx)
-	if errors.Is(err, cloudprovider.ErrNoTemplate) {
+	switch {
+	case errors.Is(err, cloudprovider.ErrNoTemplate):
 		err = nil
-	} else if err == nil {
+	case err != nil:
+	case provided == nil || provided.Node == nil:
+		err = errors.New("the provider's template has no node")
+	default:
 		known.redeclare(declarationOf(provided), l.gpus, now)
 		l.provided[group.ID()] = *provided
 	}

@@ -33,6 +33,7 @@ type Actuator struct {
 	tainted map[types.UID]*removal
 	// inherited is false until the first loop has taken over the previous leader's taints.
 	inherited bool
+	startedAt time.Time
 	// deleted and refused hold the provider's last answers, and gathered the drained nodes that wait for others, by group id.
 	deleted, refused map[string]time.Time
 	gathered         map[string][]*job
@@ -42,7 +43,7 @@ type Actuator struct {
 // New returns an actuator with nothing under way.
 func New(autoscaling *cacontext.AutoscalingContext, m *metrics.Metrics, rules drain.Rules) *Actuator {
 	return &Actuator{
-		AutoscalingContext: autoscaling, metrics: m, rules: rules,
+		AutoscalingContext: autoscaling, metrics: m, rules: rules, startedAt: time.Now(),
 		deleting: make(chan struct{}, 1), tainted: map[types.UID]*removal{},
 		deleted: map[string]time.Time{}, refused: map[string]time.Time{}, gathered: map[string][]*job{},
 	}

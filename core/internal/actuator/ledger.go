@@ -85,7 +85,7 @@ func (a *Actuator) MarkNodes(cluster *observed.Cluster) {
 	present := sets.New[types.UID]()
 	for _, node := range cluster.Nodes {
 		r := a.tainted[node.UID]
-		if r == nil && !a.inherited && node.Group != nil && taints.Has(node.Node, taints.Deletion) {
+		if r == nil && node.Group != nil && a.isInherited(node.Node) {
 			r = &removal{phase: stranded, group: node.Group.NodeGroup}
 			a.tainted[node.UID] = r
 		}
@@ -104,6 +104,12 @@ func (a *Actuator) MarkNodes(cluster *observed.Cluster) {
 	maps.DeleteFunc(a.tainted, func(uid types.UID, r *removal) bool {
 		return r.phase != draining && !present.Has(uid) || r.phase == restored && cluster.Now.Sub(r.since) > watchLag
 	})
+}
+
+// isInherited also covers a node whose group was not listed in the first loop.
+func (a *Actuator) isInherited(node *corev1.Node) bool {
+	at, _ := taints.Time(node, taints.Deletion)
+	return taints.Has(node, taints.Deletion) && (!a.inherited || at.Before(a.startedAt))
 }
 
 // RestoreStranded returns to service each tainted node that nothing is removing (L2, invariant 4). It shows them so

@@ -2,6 +2,7 @@
 package limits
 
 import (
+	"cmp"
 	"math"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,7 +49,12 @@ func (l *Ledger) size(node *corev1.Node, gpus int) Size {
 // TemplateSize returns the size of a group's next node. It is zero without a template.
 func (l *Ledger) TemplateSize(group *observed.Group) Size {
 	if template := l.templates[group.ID()]; template != nil {
-		return l.size(template.Node, template.GPUs)
+		size := l.size(template.Node, template.GPUs)
+		// Nodes that get their GPU label late must not slip past the limit meanwhile.
+		if size.GPUType == "" && template.Declared != nil {
+			size.GPUType = template.Declared.Node.Labels[l.gpuLabel]
+		}
+		return size
 	}
 	return Size{}
 }
@@ -61,9 +67,7 @@ func (l *Ledger) NodeSize(node *observed.Node) Size {
 	if node.Group != nil {
 		if t := l.templates[node.Group.ID()]; t != nil && observed.SameInstanceType(node.Node, t.Node.Labels[corev1.LabelInstanceTypeStable]) {
 			size := l.size(node.Node, t.GPUs)
-			if size.GPUType == "" {
-				size.GPUType = t.Node.Labels[l.gpuLabel]
-			}
+			size.GPUType = cmp.Or(size.GPUType, l.TemplateSize(node.Group).GPUType)
 			return size
 		}
 	}
