@@ -9,17 +9,58 @@ image:
   # Names of Secrets.
   pullSecrets: []
 
-# coreweave, verdacloud or externalgrpc. The examples folder has values for each.
+# aws, clusterapi, coreweave, externalgrpc, kwok or verdacloud. The examples folder has values for each.
 cloudProvider: coreweave
 # A provider configuration that you mount yourself. It replaces verdacloud.configSecret and the externalgrpc values.
 cloudConfigPath: ""
 autoDiscovery:
-  # Passed as --cluster-name.
+  # Passed as --cluster-name. On aws it turns on discovery by tags, and on clusterapi it selects that cluster's groups.
   clusterName: ""
+  # aws: the tags that a group must have, each as key or key=value. They are Helm templates.
+  tags:
+    - k8s.io/cluster-autoscaler/enabled
+    - k8s.io/cluster-autoscaler/{{ .Values.autoDiscovery.clusterName }}
+  # clusterapi: the groups' namespace. The permissions on Cluster API's resources are then limited to it.
+  namespace: ""
+  # clusterapi: the labels that a group must have, as in [{tier: gpu}].
+  labels: []
 
-# Verda's node groups, each with name, minSize, maxSize, instanceType and an optional hostnamePrefix.
+# The node groups of aws or verdacloud, each with name, minSize and maxSize.
+# Verda's also have instanceType and an optional hostnamePrefix.
 # The other providers find their groups themselves.
 autoscalingGroups: []
+
+awsRegion: ""
+# aws: a Secret with the keys AwsAccessKeyId and AwsSecretAccessKey. Leave it empty to use an IAM role.
+secretKeyRefNameOverride: ""
+
+# How the workload cluster and the management cluster are reached, in that order: incluster-incluster,
+# incluster-kubeconfig, kubeconfig-incluster or kubeconfig-kubeconfig. With single-kubeconfig, one file serves for both.
+clusterAPIMode: incluster-incluster
+# A Secret whose keys become the files in the folder of clusterAPIWorkloadKubeconfigPath.
+clusterAPIKubeconfigSecret: ""
+clusterAPIWorkloadKubeconfigPath: /etc/kubernetes/value
+# The management cluster's kubeconfig.
+clusterAPICloudConfigPath: /etc/kubernetes/mgmt-kubeconfig
+# With kubeconfig-incluster, the workload cluster's namespace for the lease and the ConfigMaps. Empty means kube-system.
+clusterAPIConfigMapsNamespace: ""
+
+kwokConfigMapName: kwok-provider-config
+# The text of the two ConfigMaps that docs/providers/kwok.md describes.
+kwok:
+  config: |
+    apiVersion: v1alpha1
+    readNodesFrom: configmap
+    nodegroups: {fromNodeLabelKey: kwok-nodegroup}
+    configmap: {name: kwok-provider-templates}
+  # If empty, the ConfigMap that config names is yours to manage.
+  templates: |
+    apiVersion: v1
+    kind: Node
+    metadata:
+      labels: {kwok-nodegroup: default, kubernetes.io/arch: amd64, kubernetes.io/os: linux}
+    status:
+      capacity: {cpu: 8, memory: 32Gi, ephemeral-storage: 100Gi, pods: 110}
 
 verdacloud:
   # A Secret with the keys VERDA_CLIENT_ID and VERDA_CLIENT_SECRET.
@@ -53,7 +94,9 @@ priorityConfigMapAnnotations: {}
 rbac:
   create: true
   annotations: {}
-  # More rules for the ClusterRole.
+  # false makes Roles only. It needs clusterAPIMode kubeconfig-incluster with autoDiscovery.namespace, or two remote clusters.
+  clusterScoped: true
+  # More rules for the ClusterRole or, without clusterScoped, for the Role in autoDiscovery.namespace.
   additionalRules: []
   serviceAccount:
     create: true

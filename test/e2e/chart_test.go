@@ -106,10 +106,12 @@ extraVolumeSecrets: {certificates: {mountPath: /certificates}}
 rbac: {additionalRules: [{apiGroups: [""], resources: [podtemplates], verbs: [list]}]}
 grafanaDashboard: {enabled: true}
 `
-	for _, provider := range []string{"coreweave", "verdacloud", "externalgrpc"} {
+	for _, provider := range []string{"coreweave", "verdacloud", "externalgrpc", "aws", "kwok"} {
 		container := c.InstallChart(chartNamespace, chartExample(t, provider), extras).Spec.Template.Spec.Containers[0]
 		if !slices.Contains(container.Command, "--cloud-provider="+provider) || container.Image != "example.com/ca:1234567" {
 			t.Errorf("%s: the container runs %v from %s", provider, container.Command, container.Image)
 		}
 	}
+	// The example is for a management cluster, which gets none of the core's roles.
+	c.InstallChart(chartNamespace, extras, "{cloudProvider: clusterapi, autoDiscovery: {namespace: default}}")
 }

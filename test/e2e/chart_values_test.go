@@ -265,7 +265,7 @@ func TestChartRefusesBadValuesByName(t *testing.T) {
 	t.Parallel()
 	const group = "autoscalingGroups: [{name: a, instanceType: b, minSize: 3, maxSize: 2}]"
 	for values, want := range map[string]string{
-		"cloudProvider: aws":                                          "cloudProvider",
+		"cloudProvider: gce":                                          "cloudProvider",
 		"extraArg: {v: 2}":                                            "extraArg",
 		"extraArgs: {--v: 2}":                                         "--v",
 		"extraArgs: {cloud-provider: verdacloud}":                     "choose the provider with cloudProvider",

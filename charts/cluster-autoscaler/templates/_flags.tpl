@@ -27,15 +27,28 @@
 
 {{/* The binary's arguments, as a JSON list. */}}
 {{- define "cluster-autoscaler.arguments" -}}
-{{- $args := list (print "--cloud-provider=" .Values.cloudProvider) (print "--namespace=" .Release.Namespace) }}
+{{- $provider := .Values.cloudProvider }}
+{{- $namespace := .Release.Namespace }}
+{{- if and (eq $provider "clusterapi") (eq .Values.clusterAPIMode "kubeconfig-incluster") }}
+  {{- $namespace = .Values.clusterAPIConfigMapsNamespace | default "kube-system" }}
+{{- end }}
+{{- $args := list (print "--cloud-provider=" $provider) (print "--namespace=" $namespace) }}
 {{- with .Values.cloudConfigPath }}{{ $args = append $args (print "--cloud-config=" .) }}{{ end }}
 {{- with (include "cluster-autoscaler.cloudConfig" . | fromJson).file }}
   {{- $args = append $args (print "--cloud-config=/etc/cluster-autoscaler/provider/" .) }}
 {{- end }}
-{{- with .Values.autoDiscovery.clusterName }}{{ $args = append $args (print "--cluster-name=" .) }}{{ end }}
+{{- with .Values.autoDiscovery.clusterName }}{{ $args = append $args (print "--cluster-name=" (tpl . $)) }}{{ end }}
+{{- if eq $provider "clusterapi" }}
+  {{- $args = concat $args (include "cluster-autoscaler.clusterAPIArguments" . | fromJsonArray) }}
+{{- else if and (eq $provider "aws") .Values.autoDiscovery.clusterName }}
+  {{- if not .Values.autoDiscovery.tags }}{{ fail "autoDiscovery.tags must not be empty" }}{{ end }}
+  {{- $args = append $args (print "--node-group-auto-discovery=asg:tag=" (tpl (join "," .Values.autoDiscovery.tags) .)) }}
+{{- end }}
 {{- range .Values.autoscalingGroups }}
-  {{- if ne $.Values.cloudProvider "verdacloud" }}
-    {{- fail (printf "autoscalingGroups has no effect on %s, which sets its groups' bounds itself" $.Values.cloudProvider) }}
+  {{- if not (has $provider (list "aws" "verdacloud")) }}
+    {{- fail (printf "autoscalingGroups has no effect on %s, which sets its groups' bounds itself" $provider) }}
+  {{- else if and (eq $provider "aws") (or .instanceType .hostnamePrefix) }}
+    {{- fail (printf "autoscalingGroups: %s has instanceType or hostnamePrefix, which only verdacloud takes" .name) }}
   {{- end }}
   {{- if gt (int .minSize) (int .maxSize) }}{{ fail (printf "autoscalingGroups: minSize of %s is above its maxSize" .name) }}{{ end }}
   {{- $args = append $args (printf "--nodes=%d:%d:%s" (int .minSize) (int .maxSize) (list .instanceType .name .hostnamePrefix | compact | join ":")) }}
@@ -60,19 +73,25 @@ are the binary's. The name of an object that is not in use is empty.
   "template-config-map-name" "cluster-autoscaler-templates"
   "template-override-config-map-name" "cluster-autoscaler-template-overrides" }}
 {{- $open := "" }}
+{{- $discovery := list }}
 {{- range include "cluster-autoscaler.arguments" . | fromJsonArray }}
   {{- if hasPrefix "--" . }}
     {{- $parts := trimPrefix "--" . | splitn "=" 2 }}
     {{- $name := replace "_" "-" $parts._0 }}
     {{- $_ := set $flags $name (contains "=" . | ternary $parts._1 "true") }}
     {{- $open = contains "=" . | ternary "" $name }}
+    {{- if and (eq $name "node-group-auto-discovery") (not $open) }}{{ $discovery = append $discovery $parts._1 }}{{ end }}
   {{- else if $open }}
     {{- $_ := set $flags $open . }}
+    {{- if eq $open "node-group-auto-discovery" }}{{ $discovery = append $discovery . }}{{ end }}
     {{- $open = "" }}
   {{- end }}
 {{- end }}
 {{- if ne (get $flags "cloud-provider") .Values.cloudProvider }}
   {{- fail "choose the provider with cloudProvider, not with an argument: its permissions and Secrets depend on it" }}
+{{- end }}
+{{- if and (eq .Values.cloudProvider "aws") (not $discovery) (not (get $flags "nodes")) }}
+  {{- fail "aws needs autoDiscovery.clusterName or autoscalingGroups" }}
 {{- end }}
 {{- $on := dict }}
 {{- range list "leader-elect" "write-status-configmap" "scale-down-enabled" "enable-dynamic-resource-allocation" }}
@@ -83,6 +102,7 @@ are the binary's. The name of an object that is not in use is empty.
 {{- dict
   "namespace" $flags.namespace
   "port" $port
+  "discovery" $discovery
   "scaleDown" (get $on "scale-down-enabled")
   "dra" (get $on "enable-dynamic-resource-allocation")
   "schedulerConfig" (get $flags "scheduler-config-file")

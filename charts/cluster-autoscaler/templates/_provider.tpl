@@ -11,6 +11,16 @@ cacert: /etc/cluster-autoscaler/tls/ca.crt
 {{- end }}
 {{- end }}
 
+{{/* The name of the ConfigMap with kwok's templates. It is empty if they are the cluster's own nodes. */}}
+{{- define "cluster-autoscaler.kwokTemplatesName" -}}
+{{- /* The provider reads field names in any case, and a ConfigMap's name has no capitals. */}}
+{{- $config := .Values.kwok.config | lower | fromYaml }}
+{{- with $config.Error }}{{ fail (print "kwok.config: " .) }}{{ end }}
+{{- if ne (toString $config.readnodesfrom) "cluster" }}
+  {{- ($config.configmap).name | required "kwok.config needs configmap.name, or readNodesFrom: cluster" }}
+{{- end }}
+{{- end }}
+
 {{/* The pod's volumes and the container's mounts, as JSON. */}}
 {{- define "cluster-autoscaler.storage" -}}
 {{- $volumes := .Values.extraVolumes | default list }}
@@ -27,23 +37,48 @@ cacert: /etc/cluster-autoscaler/tls/ca.crt
   {{- $volumes = append $volumes (dict "name" $name "secret" (set (pick $secret "items") "secretName" ($secret.name | default $name))) }}
   {{- $mounts = append $mounts (dict "name" $name "mountPath" $secret.mountPath "readOnly" true) }}
 {{- end }}
+{{- if and (eq .Values.cloudProvider "clusterapi") .Values.clusterAPIKubeconfigSecret }}
+  {{- $volumes = append $volumes (dict "name" "kubeconfig" "secret" (dict "secretName" .Values.clusterAPIKubeconfigSecret)) }}
+  {{- $mounts = append $mounts (dict "name" "kubeconfig" "mountPath" (dir .Values.clusterAPIWorkloadKubeconfigPath) "readOnly" true) }}
+{{- end }}
+{{- range $cluster, $file := include "cluster-autoscaler.kubeconfigs" . | fromJson }}
+  {{- $found := empty $file }}
+  {{- range $mounts }}{{ $found = or $found (hasPrefix (print (clean .mountPath) "/") (print $file "/")) }}{{ end }}
+  {{- if not $found }}
+    {{- fail (printf "nothing is mounted at %s, the %s cluster's kubeconfig: set clusterAPIKubeconfigSecret or extraVolumeSecrets" $file $cluster) }}
+  {{- end }}
+{{- end }}
 {{- dict "volumes" $volumes "mounts" $mounts | toJson }}
 {{- end }}
 
 {{/* The container's variables, as a JSON list. */}}
 {{- define "cluster-autoscaler.environment" -}}
 {{- $env := list }}
+{{- $provided := list }}
 {{- $own := concat (keys (.Values.extraEnv | default dict)) (keys (.Values.extraEnvConfigMaps | default dict)) (keys (.Values.extraEnvSecrets | default dict)) }}
 {{- if eq .Values.cloudProvider "verdacloud" }}
   {{- $secret := .Values.verdacloud.credentialsSecret }}
   {{- if not $secret }}{{ fail "verdacloud needs verdacloud.credentialsSecret" }}{{ end }}
   {{- range list "VERDA_CLIENT_ID" "VERDA_CLIENT_SECRET" "MASTER_IP" "MASTER_PORT" "JOIN_TOKEN" "JOIN_HASH_FULL" }}
-    {{- /* Server-side apply refuses a variable that is listed twice. */}}
-    {{- if not (has . $own) }}
-      {{- $source := dict "name" $secret "key" . "optional" (not (hasPrefix "VERDA_" .)) }}
-      {{- $env = append $env (dict "name" . "valueFrom" (dict "secretKeyRef" $source)) }}
+    {{- $source := dict "name" $secret "key" . "optional" (not (hasPrefix "VERDA_" .)) }}
+    {{- $provided = append $provided (dict "name" . "valueFrom" (dict "secretKeyRef" $source)) }}
+  {{- end }}
+{{- else if eq .Values.cloudProvider "aws" }}
+  {{- if or .Values.awsAccessKeyID .Values.awsSecretAccessKey }}
+    {{- fail "the chart takes no secret as a value: put awsAccessKeyID and awsSecretAccessKey in a Secret, as AwsAccessKeyId and AwsSecretAccessKey, and name it in secretKeyRefNameOverride" }}
+  {{- end }}
+  {{- with .Values.awsRegion }}{{ $provided = append $provided (dict "name" "AWS_REGION" "value" (tpl . $)) }}{{ end }}
+  {{- with $secret := .Values.secretKeyRefNameOverride }}
+    {{- range $name, $key := dict "AWS_ACCESS_KEY_ID" "AwsAccessKeyId" "AWS_SECRET_ACCESS_KEY" "AwsSecretAccessKey" }}
+      {{- $provided = append $provided (dict "name" $name "valueFrom" (dict "secretKeyRef" (dict "name" $secret "key" $key))) }}
     {{- end }}
   {{- end }}
+{{- else if eq .Values.cloudProvider "kwok" }}
+  {{- $provided = list (dict "name" "KWOK_PROVIDER_CONFIGMAP" "value" .Values.kwokConfigMapName) (dict "name" "POD_NAMESPACE" "value" .Release.Namespace) }}
+{{- end }}
+{{- /* Server-side apply refuses a variable that is listed twice. */}}
+{{- range $provided }}
+  {{- if not (has .name $own) }}{{ $env = append $env . }}{{ end }}
 {{- end }}
 {{- range $name, $value := .Values.extraEnv }}
   {{- $env = append $env (dict "name" $name "value" (include "cluster-autoscaler.scalar" $value)) }}

@@ -1,4 +1,7 @@
 {{- $settings := include "cluster-autoscaler.settings" . | fromJson }}
+{{- if and (include "cluster-autoscaler.kubeconfigs" . | fromJson).workload (or .Values.templateOverrides .Values.expanderPriorities) }}
+{{- fail "templateOverrides and expanderPriorities are read from the workload cluster, so with this clusterAPIMode create their ConfigMaps there" }}
+{{- end }}
 {{- with .Values.templateOverrides }}
 {{- if not $settings.overrides }}{{ fail "templateOverrides is not read while template-override-config-map-name is empty" }}{{ end }}
 ---
@@ -37,4 +40,19 @@ kind: ConfigMap
 {{ include "cluster-autoscaler.metadata" (dict "root" $ "name" .) }}
 data:
   config.yaml: | {{- include "cluster-autoscaler.grpcConfig" $ | nindent 4 }}
+{{- end }}
+{{- if eq .Values.cloudProvider "kwok" }}
+{{- $objects := dict .Values.kwokConfigMapName (pick .Values.kwok "config") }}
+{{- $name := include "cluster-autoscaler.kwokTemplatesName" . }}
+{{- if and $name .Values.kwok.templates }}
+{{- /* One ConfigMap may hold both keys. */}}
+{{- $objects = merge $objects (dict $name (pick .Values.kwok "templates")) }}
+{{- end }}
+{{- range $name, $data := $objects }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "cluster-autoscaler.metadata" (dict "root" $ "name" $name) }}
+data: {{- toYaml $data | nindent 2 }}
+{{- end }}
 {{- end }}

@@ -5,6 +5,8 @@
 {{- /* The file is read only at start-up, so a change must replace the pod. */}}
 {{- if dig "volume" "configMap" "" (include "cluster-autoscaler.cloudConfig" . | fromJson) }}
 {{- $_ := set $annotations "checksum/provider" (include "cluster-autoscaler.grpcConfig" . | sha256sum) }}
+{{- else if eq .Values.cloudProvider "kwok" }}
+{{- $_ := set $annotations "checksum/provider" (toJson .Values.kwok | sha256sum) }}
 {{- end }}
 {{- if and (gt (int .Values.replicaCount) 1) (not $settings.lease) }}
 {{- fail "replicaCount above 1 needs leader election, or each replica would order nodes" }}

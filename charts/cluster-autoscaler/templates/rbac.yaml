@@ -1,99 +1,136 @@
-{{- if .Values.rbac.create }}
+{{/* What the autoscaler needs throughout the cluster that it scales, as a YAML list. */}}
+{{- define "cluster-autoscaler.clusterRules" -}}
 {{- $settings := include "cluster-autoscaler.settings" . | fromJson }}
-{{- $clusterWide := dict "root" . "clusterWide" true "annotations" .Values.rbac.annotations }}
-{{- $namespaced := dict "root" . "namespace" $settings.namespace "annotations" .Values.rbac.annotations }}
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-{{ include "cluster-autoscaler.metadata" $clusterWide }}
-rules:
-  - apiGroups: [""]
-    resources: [namespaces, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers]
-    verbs: [list, watch]
-  {{- /* Even with scale-down off, the taints of an earlier run must be lifted. */}}
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get, list, watch, update]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
-  - apiGroups: [apps]
-    resources: [daemonsets, replicasets, statefulsets]
-    verbs: [list, watch]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [list, watch]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [list, watch]
-  - apiGroups: [storage.k8s.io]
-    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
-    verbs: [list, watch]
-  {{- if $settings.scaleDown }}
-  - apiGroups: [""]
-    resources: [pods/eviction]
-    verbs: [create]
+- apiGroups: [""]
+  resources: [namespaces, persistentvolumeclaims, persistentvolumes, pods, replicationcontrollers]
+  verbs: [list, watch]
+{{- /* Even with scale-down off, the taints of an earlier run must be lifted. */}}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch, update]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
+- apiGroups: [apps]
+  resources: [daemonsets, replicasets, statefulsets]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+  verbs: [list, watch]
+{{- if $settings.scaleDown }}
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+{{- end }}
+{{- if $settings.dra }}
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
+  verbs: [list, watch]
+{{- end }}
+{{- /* A profile's default spread constraints select pods by their Services. */}}
+{{- if $settings.schedulerConfig }}
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list, watch]
+{{- end }}
+{{- if eq .Values.cloudProvider "coreweave" }}
+- apiGroups: [compute.coreweave.com]
+  resources: [nodepools]
+  verbs: [get, list, patch]
+{{- end }}
+{{- if eq .Values.cloudProvider "kwok" }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [create, delete]
+{{- end }}
+{{- end }}
+
+{{/* What it needs in --namespace, as a YAML list. */}}
+{{- define "cluster-autoscaler.namespaceRules" -}}
+{{- $settings := include "cluster-autoscaler.settings" . | fromJson }}
+{{- /* RBAC cannot limit create to a name. An empty list of names would mean every object. */}}
+{{- with list $settings.status $settings.templates | compact | uniq }}
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: {{ toJson . }}
+  verbs: [get, update]
+{{- end }}
+{{- with list $settings.overrides $settings.priorities | compact }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: {{ toJson . }}
+  verbs: [list, watch]
+{{- end }}
+{{- with $settings.lease }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ quote . }}]
+  verbs: [get, update]
+{{- end }}
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- $name := include "cluster-autoscaler.fullname" . }}
+{{- $remote := include "cluster-autoscaler.kubeconfigs" . | fromJson }}
+{{- $scoped := ne (toString .Values.rbac.clusterScoped) "false" }}
+{{- $additional := .Values.rbac.additionalRules | default list }}
+{{- $clusterRules := list }}
+{{- $roles := list }}
+{{- if not $remote.workload }}
+  {{- $clusterRules = include "cluster-autoscaler.clusterRules" . | fromYamlArray }}
+  {{- $namespace := (include "cluster-autoscaler.settings" . | fromJson).namespace }}
+  {{- $roles = list (dict "name" $name "namespace" $namespace "rules" (include "cluster-autoscaler.namespaceRules" . | fromYamlArray)) }}
+{{- end }}
+{{- if eq .Values.cloudProvider "kwok" }}
+  {{- $names := list .Values.kwokConfigMapName (include "cluster-autoscaler.kwokTemplatesName" .) | compact | uniq }}
+  {{- $rule := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" $names "verbs" (list "get") }}
+  {{- $roles = append $roles (dict "name" (print $name "-provider") "rules" (list $rule)) }}
+{{- else if and (eq .Values.cloudProvider "clusterapi") (not $remote.management) }}
+  {{- $rules := include "cluster-autoscaler.clusterAPIRules" . | fromYamlArray }}
+  {{- range include "cluster-autoscaler.discoveryNamespaces" . | fromJsonArray }}
+    {{- $roles = append $roles (dict "name" (print $name "-provider") "namespace" . "rules" ($scoped | ternary $rules (concat $rules $additional))) }}
+  {{- else }}
+    {{- $clusterRules = concat $clusterRules $rules }}
   {{- end }}
-  {{- if $settings.dra }}
-  - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
-    verbs: [list, watch]
-  {{- end }}
-  {{- /* A profile's default spread constraints select pods by their Services. */}}
-  {{- if $settings.schedulerConfig }}
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [list, watch]
-  {{- end }}
-  {{- if eq .Values.cloudProvider "coreweave" }}
-  - apiGroups: [compute.coreweave.com]
-    resources: [nodepools]
-    verbs: [get, list, patch]
-  {{- end }}
-  {{- with .Values.rbac.additionalRules }}
-  {{- toYaml . | nindent 2 }}
-  {{- end }}
+{{- end }}
+{{- if $scoped }}
+  {{- $roles = append $roles (dict "name" $name "clusterWide" true "rules" (concat $clusterRules $additional)) }}
+{{- else if $clusterRules }}
+  {{- fail "rbac.clusterScoped can be false only if clusterAPIMode reaches the workload cluster by a kubeconfig; kubeconfig-incluster also needs autoDiscovery.namespace" }}
+{{- end }}
+{{- range $roles }}
+{{- if .rules }}
+{{- $kind := .clusterWide | empty | ternary "Role" "ClusterRole" }}
+{{- $metadata := include "cluster-autoscaler.metadata" (dict "root" $ "name" .name "namespace" .namespace "clusterWide" .clusterWide "annotations" $.Values.rbac.annotations) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-{{ include "cluster-autoscaler.metadata" $namespaced }}
-rules:
-  {{- /* RBAC cannot limit create to a name. An empty list of names would mean every object. */}}
-  {{- with list $settings.status $settings.templates | compact | uniq }}
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: {{ toJson . }}
-    verbs: [get, update]
-  {{- end }}
-  {{- with list $settings.overrides $settings.priorities | compact }}
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: {{ toJson . }}
-    verbs: [list, watch]
-  {{- end }}
-  {{- with $settings.lease }}
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [{{ quote . }}]
-    verbs: [get, update]
-  {{- end }}
-{{- range $kind, $metadata := dict "ClusterRole" $clusterWide "Role" $namespaced }}
+kind: {{ $kind }}
+{{ $metadata }}
+rules: {{- toYaml .rules | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
-{{ include "cluster-autoscaler.metadata" $metadata }}
+{{ $metadata }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $kind }}
-  name: {{ include "cluster-autoscaler.fullname" $ | quote }}
+  name: {{ quote .name }}
 subjects:
   - kind: ServiceAccount
     name: {{ include "cluster-autoscaler.serviceAccount" $ | quote }}
     namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
 {{- end }}
 {{- end }}
