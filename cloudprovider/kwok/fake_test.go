@@ -35,7 +35,7 @@ var nodesResource = corev1.Resource("nodes")
 
 // templateOf returns a Node document. Each count is an annotation without its prefix, such as "min-count: 1".
 func templateOf(pool string, counts ...string) string {
-	text := fmt.Sprintf("apiVersion: v1\nkind: Node\nmetadata:\n  name: shape\n  labels:\n    pool: %s\n", pool)
+	text := fmt.Sprintf("kind: Node\napiVersion: v1\nmetadata:\n  name: shape\n  labels:\n    pool: %s\n", pool)
 	if len(counts) > 0 {
 		text += "  annotations:\n    " + annotationPrefix + strings.Join(counts, "\n    "+annotationPrefix) + "\n"
 	}

@@ -80,7 +80,7 @@ func TestConfigMapsAsPeopleSaveThem(t *testing.T) {
 		c.wantGroups(p, "a", "b")
 		for _, g := range p.NodeGroups() {
 			node := c.template(g)
-			results = append(results, result{g.MinSize(), g.MaxSize(), &corev1.Node{Spec: node.Spec, Status: node.Status}})
+			results = append(results, result{g.MinSize(), g.MaxSize(), &corev1.Node{TypeMeta: node.TypeMeta, Spec: node.Spec, Status: node.Status}})
 		}
 		return results
 	}

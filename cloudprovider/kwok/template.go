@@ -52,7 +52,7 @@ func annotation(node *corev1.Node, key string) string {
 // newTemplate copies the source without its identity and its passing state.
 func newTemplate(id string, source *corev1.Node, skipTaint bool) *corev1.Node {
 	node := source.DeepCopy()
-	node.ObjectMeta = metav1.ObjectMeta{Labels: node.Labels, Annotations: node.Annotations}
+	node.TypeMeta, node.ObjectMeta = metav1.TypeMeta{}, metav1.ObjectMeta{Labels: node.Labels, Annotations: node.Annotations}
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, fakeAnnotation, "fake")
 	metav1.SetMetaDataAnnotation(&node.ObjectMeta, nameAnnotation, id)
 	rename(node, "kwok-fake-"+source.Name)
