@@ -1,0 +1,71 @@
+package aws
+
+import (
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"gopkg.in/ini.v1"
+	"k8s.io/klog/v2"
+)
+
+// cloudConfig is what we use of the file that the AWS cloud controller also reads.
+type cloudConfig struct {
+	region    string
+	overrides map[serviceInRegion]endpoint
+}
+
+type serviceInRegion struct{ service, region string }
+
+type endpoint struct{ url, signingRegion string }
+
+func readCloudConfig(logger klog.Logger, path string) (cloudConfig, error) {
+	c := cloudConfig{overrides: map[serviceInRegion]endpoint{}}
+	if path == "" {
+		return c, nil
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return c, fmt.Errorf("--cloud-config: %w", err)
+	}
+	file, err := ini.LoadSources(ini.LoadOptions{InsensitiveKeys: true, AllowBooleanKeys: true}, content)
+	if err != nil {
+		return c, fmt.Errorf("--cloud-config: %s: %w", path, err)
+	}
+	for _, section := range file.Sections() {
+		var used []string
+		switch kind, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(section.Name())), " "); kind {
+		case "global":
+			c.region, used = section.Key("region").String(), []string{"region"}
+		case "serviceoverride":
+			used = []string{"service", "region", "url", "signingregion"}
+			if err := c.addOverride(section, used); err != nil {
+				return c, fmt.Errorf("--cloud-config: %s: [%s]: %w", path, section.Name(), err)
+			}
+		}
+		if ignored := slices.DeleteFunc(section.KeyStrings(), func(key string) bool { return slices.Contains(used, key) }); len(ignored) > 0 {
+			logger.Info("Ignoring keys of the cloud-config", "section", section.Name(), "keys", ignored)
+		}
+	}
+	return c, nil
+}
+
+func (c cloudConfig) addOverride(section *ini.Section, required []string) error {
+	value := func(key string) string { return strings.TrimSpace(section.Key(key).String()) }
+	for _, key := range required {
+		if value(key) == "" {
+			return fmt.Errorf("the key %s is missing", key)
+		}
+	}
+	if address, err := url.Parse(value("url")); err != nil || address.Host == "" {
+		return fmt.Errorf("the url of %s lacks a scheme or a host", value("service"))
+	}
+	key := serviceInRegion{value("service"), value("region")}
+	if _, repeated := c.overrides[key]; repeated {
+		return fmt.Errorf("%s in %s is overridden twice", key.service, key.region)
+	}
+	c.overrides[key] = endpoint{value("url"), value("signingregion")}
+	return nil
+}

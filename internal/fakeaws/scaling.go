@@ -1,0 +1,197 @@
+package fakeaws
+
+import (
+	"fmt"
+	"html"
+	"maps"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+)
+
+// Group is an Auto Scaling group. Instances come and go only when it settles.
+type Group struct {
+	types.AutoScalingGroup
+	// Activities is in the order of the reply: unfinished ones first, and then the newest.
+	Activities []types.Activity
+	SoldOut    bool
+	// History holds each desired capacity that the group has had.
+	History []int
+}
+
+// AddGroup adds a group with running instances, and a launch template of the same name.
+func (s *State) AddGroup(name, instanceType string, least, most, size int) *Group {
+	s.Templates[name] = []string{element("instanceType", instanceType)}
+	g := &Group{AutoScalingGroup: types.AutoScalingGroup{
+		AutoScalingGroupName: &name, AvailabilityZones: []string{Region + "a"}, MinSize: new(int32(least)), MaxSize: new(int32(most)),
+		LaunchTemplate: &types.LaunchTemplateSpecification{LaunchTemplateId: new("lt-" + name), LaunchTemplateName: &name},
+	}}
+	g.SetDesired(size)
+	s.Groups[name] = g
+	s.Settle(g)
+	return g
+}
+
+// Tag adds a tag.
+func (g *Group) Tag(key, value string) {
+	g.Tags = append(g.Tags, types.TagDescription{Key: &key, Value: &value})
+}
+
+// SetDesired changes the desired capacity, unchecked.
+func (g *Group) SetDesired(size int) {
+	g.DesiredCapacity, g.History = new(int32(size)), append(g.History, size)
+}
+
+// Launch adds an instance in this state.
+func (s *State) Launch(g *Group, state types.LifecycleState) (id string) {
+	s.launched++
+	id = fmt.Sprintf("i-%017x", s.launched)
+	g.Instances = append(g.Instances, types.Instance{InstanceId: &id, AvailabilityZone: &g.AvailabilityZones[0], LifecycleState: state})
+	return id
+}
+
+// Settle brings a group of running and terminating instances to its desired capacity. Above it, the oldest go.
+func (s *State) Settle(g *Group) {
+	g.Instances = slices.DeleteFunc(g.Instances, func(i types.Instance) bool { return i.LifecycleState == types.LifecycleStateTerminating })
+	g.Instances = g.Instances[max(len(g.Instances)-int(*g.DesiredCapacity), 0):]
+	for len(g.Instances) < int(*g.DesiredCapacity) {
+		if g.SoldOut {
+			g.Activities = slices.Insert(g.Activities, 0, types.Activity{
+				Description: new("Launching a new EC2 instance.  Status Reason: no capacity"), StartTime: new(s.Now()),
+				StatusCode: types.ScalingActivityStatusCodeFailed, StatusMessage: new("InsufficientInstanceCapacity"),
+			})
+			return
+		}
+		s.Launch(g, types.LifecycleStateInService)
+	}
+}
+
+func invalid(message string) Fault { return Fault{Code: "ValidationError", Message: message} }
+
+func (s *State) serveScaling(call Call) (string, Fault) {
+	g := s.Groups[call.Form.Get("AutoScalingGroupName")]
+	switch call.Action {
+	case "DescribeAutoScalingGroups":
+		return s.describeGroups(call.Form)
+	case "DescribeLaunchConfigurations":
+		var found []types.LaunchConfiguration
+		for _, name := range list(call.Form, "LaunchConfigurationNames.member") {
+			if instanceType, ok := s.Configurations[name]; ok {
+				found = append(found, types.LaunchConfiguration{LaunchConfigurationName: &name, InstanceType: &instanceType})
+			}
+		}
+		if call.Form.Has("LaunchConfigurationNames.member.51") {
+			return "", invalid("too many names")
+		}
+		return paged("LaunchConfigurations", found, call.Form)
+	case "TerminateInstanceInAutoScalingGroup":
+		return "", s.terminate(call.Form)
+	}
+	if g == nil {
+		return "", invalid("AutoScalingGroup name not found")
+	}
+	switch call.Action {
+	case "DescribeScalingActivities":
+		return paged("Activities", g.Activities, call.Form)
+	case "SetDesiredCapacity":
+		size := number(call.Form, "DesiredCapacity", -1)
+		if size < int(*g.MinSize) || size > int(*g.MaxSize) {
+			return "", invalid("New SetDesiredCapacity value is outside the group's bounds")
+		}
+		g.SetDesired(size)
+		return "", Fault{}
+	}
+	return "", Fault{Code: "InvalidAction"}
+}
+
+func (s *State) describeGroups(form url.Values) (string, Fault) {
+	names := list(form, "AutoScalingGroupNames.member")
+	if len(names) > number(form, "MaxRecords", 50) {
+		return "", invalid("more names than MaxRecords")
+	}
+	var found []types.AutoScalingGroup
+	for _, name := range slices.Sorted(maps.Keys(s.Groups)) {
+		if g := s.Groups[name]; (names == nil || slices.Contains(names, name)) && g.passesFilters(form) {
+			found = append(found, g.AutoScalingGroup)
+		}
+	}
+	return paged("AutoScalingGroups", found, form)
+}
+
+func (g *Group) passesFilters(form url.Values) bool {
+	for i := 1; ; i++ {
+		prefix := fmt.Sprintf("Filters.member.%d.", i)
+		name, values := form.Get(prefix+"Name"), list(form, prefix+"Values.member")
+		if name == "" {
+			return true
+		}
+		if !slices.ContainsFunc(g.Tags, func(tag types.TagDescription) bool {
+			return name == "tag-key" && slices.Contains(values, *tag.Key) || name == "tag:"+*tag.Key && slices.Contains(values, *tag.Value)
+		}) {
+			return false
+		}
+	}
+}
+
+// terminate lowers the desired capacity again if it is repeated, which is the worst that AWS might do.
+func (s *State) terminate(form url.Values) Fault {
+	for _, g := range s.Groups {
+		i := slices.IndexFunc(g.Instances, func(i types.Instance) bool { return *i.InstanceId == form.Get("InstanceId") })
+		if i < 0 {
+			continue
+		}
+		if form.Get("ShouldDecrementDesiredCapacity") == "true" {
+			if *g.DesiredCapacity <= *g.MinSize {
+				return invalid("Terminating instance without replacement will violate group's min size constraint")
+			}
+			g.SetDesired(int(*g.DesiredCapacity) - 1)
+		}
+		g.Instances[i].LifecycleState = types.LifecycleStateTerminating
+		return Fault{}
+	}
+	return invalid("Instance Id not found - No managed instance found for instance ID: " + form.Get("InstanceId"))
+}
+
+func paged[T any](name string, all []T, form url.Values) (string, Fault) {
+	size := number(form, "MaxRecords", 50)
+	if size > 100 {
+		return "", invalid("MaxRecords is above 100")
+	}
+	part, next := page(all, form, size)
+	var out strings.Builder
+	encode(&out, name, reflect.ValueOf(part))
+	if next != "" {
+		out.WriteString(element("NextToken", next))
+	}
+	return out.String(), Fault{}
+}
+
+// encode writes one of the SDK's structs in the query protocol's XML, whose elements are named as the fields are.
+func encode(out *strings.Builder, name string, v reflect.Value) {
+	if v.IsZero() {
+		return
+	}
+	v = reflect.Indirect(v)
+	out.WriteString("<" + name + ">")
+	switch {
+	case v.Type() == reflect.TypeFor[time.Time]():
+		out.WriteString(v.Interface().(time.Time).UTC().Format("2006-01-02T15:04:05.000Z"))
+	case v.Kind() == reflect.Struct:
+		for field, value := range v.Fields() {
+			if field.IsExported() {
+				encode(out, field.Name, value)
+			}
+		}
+	case v.Kind() == reflect.Slice:
+		for i := range v.Len() {
+			encode(out, "member", v.Index(i))
+		}
+	default:
+		out.WriteString(html.EscapeString(fmt.Sprint(v.Interface())))
+	}
+	out.WriteString("</" + name + ">")
+}
