@@ -201,7 +201,10 @@ func (g *group) terminate(ctx context.Context, id string) error {
 	case err == nil:
 		g.superseded[before], g.desired = g.writtenAt, before-1
 	case !gone:
-		g.desired = int(*g.described.asg.DesiredCapacity) // as read when settling
+		// Settling found the instance on its way out, perhaps by another's doing, which leaves the capacity as it was.
+		if g.desired = int(*g.described.asg.DesiredCapacity); g.desired != before {
+			g.superseded[before] = g.writtenAt
+		}
 	}
 	g.countLocked(g.writtenAt)
 	return nil

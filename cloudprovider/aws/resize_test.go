@@ -237,7 +237,10 @@ func TestWritesAreResentOnlyIfAWSWasBusy(t *testing.T) {
 				if calls != c.calls || (err == nil) != c.done || errors.Is(err, cloudprovider.ErrUnknownOutcome) != c.unknown {
 					w.Errorf("%s with %+v: %d calls and the error %v", action, c, calls, err)
 				}
-				want(w, "target", w.target("a"), int(*g.DesiredCapacity))
+				size := int(*g.DesiredCapacity)
+				g.DesiredCapacity = new(int32(2)) // a stale read
+				w.refreshAfter(time.Second)
+				want(w, "target", w.target("a"), size)
 			})
 		}
 	}

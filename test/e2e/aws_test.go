@@ -1,0 +1,186 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/fakeaws"
+	"k8s.io/autoscaler/cluster-autoscaler/test/internal/rig"
+)
+
+// awsAccount is a fake AWS whose instances join the cluster. Those with GPUs publish their devices late.
+// It sets the environment, so its cases cannot run beside others.
+type awsAccount struct {
+	*fakeaws.Server
+	t       *testing.T
+	cluster *rig.Cluster
+	joined  map[string]bool
+}
+
+const awsGPUType = "p5.48xlarge"
+
+func startAWS(t *testing.T, c *rig.Cluster) (*awsAccount, []string) {
+	a := &awsAccount{Server: fakeaws.New(), t: t, cluster: c, joined: map[string]bool{}}
+	server := httptest.NewServer(a)
+	t.Cleanup(server.Close)
+	fakeaws.Isolate(t, server.URL)
+	var running sync.WaitGroup
+	running.Go(func() {
+		rig.Poll(t.Context(), time.Hour, func() bool {
+			a.settle(context.WithoutCancel(t.Context()))
+			return false
+		})
+	})
+	t.Cleanup(running.Wait)
+	return a, rig.QuickScaleDown("--cloud-provider=aws", "--node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled")
+}
+
+func (a *awsAccount) addGroup(name, instanceType string, soldOut bool) {
+	a.Edit(func(s *fakeaws.State) {
+		g := s.AddGroup(name, instanceType, 0, 9, 0)
+		g.Tag("k8s.io/cluster-autoscaler/enabled", "true")
+		g.Tag("k8s.io/cluster-autoscaler/node-template/label/"+rig.PoolLabel, name)
+		g.SoldOut = soldOut
+	})
+}
+
+func (a *awsAccount) history(group string) (sizes []int) {
+	a.Edit(func(s *fakeaws.State) { sizes = slices.Clone(s.Groups[group].History) })
+	return sizes
+}
+
+func (a *awsAccount) settle(ctx context.Context) {
+	wanted := map[string]*corev1.Node{}
+	a.Edit(func(s *fakeaws.State) {
+		for name, g := range s.Groups {
+			s.Settle(g)
+			for _, instance := range g.Instances {
+				wanted[*instance.InstanceId] = awsNode(*instance.InstanceId, name, strings.Contains(s.Templates[name][0], awsGPUType))
+			}
+		}
+	})
+	nodes := a.cluster.Kube.CoreV1().Nodes()
+	for id := range a.joined {
+		if wanted[id] == nil && nodes.Delete(ctx, id, metav1.DeleteOptions{}) == nil {
+			delete(a.joined, id)
+		}
+	}
+	for id, node := range wanted {
+		if a.joined[id] {
+			continue
+		}
+		a.joined[id] = true
+		node, err := nodes.Create(ctx, node, metav1.CreateOptions{})
+		if err != nil {
+			a.t.Errorf("registering an instance: %v", err)
+		} else if node.Labels[corev1.LabelInstanceTypeStable] == awsGPUType {
+			time.AfterFunc(driverLag, func() { _ = a.cluster.PutSlice(rig.Slice(node, rig.Driver, 8)) }) // the case may have ended
+		}
+	}
+}
+
+func awsNode(id, group string, gpu bool) *corev1.Node {
+	instanceType, cores, memory := "m5.large", "2", "8Gi"
+	if gpu {
+		instanceType, cores, memory = awsGPUType, "192", "2Ti"
+	}
+	capacity := corev1.ResourceList{
+		corev1.ResourceCPU: resource.MustParse(cores), corev1.ResourceMemory: resource.MustParse(memory), corev1.ResourcePods: resource.MustParse("110"),
+	}
+	now := metav1.Now()
+	return &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: id, Labels: map[string]string{
+			corev1.LabelHostname: id, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64",
+			corev1.LabelInstanceTypeStable: instanceType, rig.PoolLabel: group,
+		}},
+		Spec: corev1.NodeSpec{ProviderID: "aws:///" + fakeaws.Region + "a/" + id},
+		Status: corev1.NodeStatus{Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{
+			{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: now, LastHeartbeatTime: now},
+		}},
+	}
+}
+
+func TestAWSScalesDevicesFromZeroAndBack(t *testing.T) {
+	c := rig.Start(t)
+	account, flags := startAWS(t, c)
+	account.addGroup("gpu", awsGPUType, false)
+	hasNodes := func(n int) func() bool { return func() bool { return len(c.Nodes("gpu")) == n } }
+
+	// A pod without a claim brings the first node, which teaches the group's devices.
+	c.Deploy(rig.App{Name: "warm", Replicas: 1, Pool: "gpu"})
+	first := c.Autoscale(flags...)
+	c.WaitRunning("warm", 1)
+	c.Eventually(30*time.Second, "the devices are stored", func() bool { return strings.Contains(c.StoredTemplates(rig.StatusConfigMap), rig.Driver) })
+	c.Scale("warm", 0)
+	c.Eventually(30*time.Second, "the first node is removed", hasNodes(0))
+
+	c.Deploy(rig.App{Name: "train", Replicas: 2, Devices: 8})
+	c.Eventually(30*time.Second, "two nodes register", hasNodes(2))
+	first.Kill()
+	c.Autoscale(flags...)
+	if running := c.Running("train"); len(running) > 0 {
+		t.Fatal("the driver was not late: pods ran before the restart")
+	}
+	c.WaitRunning("train", 2)
+	c.Scale("train", 0)
+	c.Eventually(30*time.Second, "the idle nodes are removed", hasNodes(0))
+	// The two pods may have been seen together or one after the other.
+	if got := account.history("gpu"); !slices.Equal(got, []int{0, 1, 0, 2, 1, 0}) && !slices.Equal(got, []int{0, 1, 0, 1, 2, 1, 0}) {
+		t.Errorf("the desired capacity went through %v, want one node, none, two and none", got)
+	}
+}
+
+func TestAWSMovesAnOrderThatIsOutOfCapacity(t *testing.T) {
+	c := rig.Start(t)
+	account, flags := startAWS(t, c)
+	account.addGroup("scarce", "m5.large", true)
+	account.addGroup("plenty", "m5.large", false)
+	if _, err := c.Kube.CoreV1().ConfigMaps(rig.SystemNamespace).Create(t.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-priority-expander"},
+		Data:       map[string]string{"priorities": "{20: [scarce], 10: [plenty]}"},
+	}, metav1.CreateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	autoscaler := c.Autoscale(append(flags, "--expander=priority")...)
+
+	// Each order notes the loops finished before it. The failure shows at once.
+	orderedAfter := map[string]int{}
+	account.Edit(func(s *fakeaws.State) {
+		s.Intercept = func(call fakeaws.Call) fakeaws.Fault {
+			group := call.Form.Get("AutoScalingGroupName")
+			if _, seen := orderedAfter[group]; call.Action == "SetDesiredCapacity" && !seen {
+				orderedAfter[group] = autoscaler.Loops()
+			}
+			if call.Action == "DescribeScalingActivities" {
+				s.Settle(s.Groups[group])
+			}
+			return fakeaws.Fault{}
+		}
+	})
+	c.Deploy(rig.App{Name: "web", Replicas: 1, CPU: "1500m"})
+	c.WaitRunning("web", 1)
+
+	var loops int
+	account.Edit(func(*fakeaws.State) { loops = orderedAfter["plenty"] - orderedAfter["scarce"] })
+	t.Logf("the order moved after %d loops", loops)
+	if loops < 1 || loops > 2 {
+		t.Errorf("the order moved after %d loops, want 1 or 2", loops)
+	}
+	if scarce, plenty := account.history("scarce"), account.history("plenty"); !slices.Equal(scarce, []int{0, 1, 0}) || !slices.Equal(plenty, []int{0, 1}) {
+		t.Errorf("the desired capacities went through %v and %v, want the order withdrawn from one group and placed once in the other", scarce, plenty)
+	}
+	c.Eventually(10*time.Second, "an event gives AWS's reason", func() bool {
+		return strings.Contains(strings.Join(c.Events("ScaleUpFailed"), "\n"), "InsufficientInstanceCapacity")
+	})
+}
