@@ -61,7 +61,7 @@ func (s selection) addNamed(spec string) error {
 func (s selection) addTags(logger klog.Logger, spec string) error {
 	terms, ok := strings.CutPrefix(spec, "asg:tag=")
 	if !ok {
-		return errors.New("want asg:tag=<key>[=<value>],...")
+		return errors.New("want asg:tag=<key>[=<value>], with commas between tags")
 	}
 	for term := range strings.SplitSeq(terms, ",") {
 		key, value, _ := strings.Cut(term, "=")
