@@ -16,6 +16,8 @@ type Plan struct {
 	Unneeded, Removals []*Unneeded
 	// Kept says why each other node stays, by name.
 	Kept map[string]Kept
+	// Utilization holds that of each node that is kept for it, by name.
+	Utilization map[string]utilization.Utilization
 	// Mark and Unmark are the nodes whose soft taint is to be added or taken off (D13).
 	Mark, Unmark []*observed.Node
 	// CoolingDown means that no removal may start in this loop (D10).

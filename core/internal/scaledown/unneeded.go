@@ -26,8 +26,12 @@ const foreignRemovalTime = 5 * time.Minute
 // candidates returns the nodes that pass D1 and D2, in the order in which to examine them.
 func (p *Planner) candidates(cluster *observed.Cluster, budgets *drain.Budgets, plan *Plan) []*Unneeded {
 	var candidates []*Unneeded
+	plan.Utilization = make(map[string]utilization.Utilization, len(cluster.Nodes))
 	for _, node := range cluster.Nodes {
 		used, kept := p.screen(node, cluster)
+		if kept.Reason == AboveThreshold {
+			plan.Utilization[node.Name] = used
+		}
 		if kept.Reason != 0 {
 			plan.Kept[node.Name] = kept
 			continue

@@ -23,12 +23,28 @@ type seating struct {
 }
 
 type seat struct {
-	pod  types.UID
+	pod  *simulator.Pod
 	node string
 }
 
 func (s *seating) add(pod *simulator.Pod, node *simulator.Node) {
-	s.seats = append(s.seats, seat{pod.UID, node.Name()})
+	s.seats = append(s.seats, seat{pod, node.Name()})
+}
+
+func (l *Loop) seats() []Seat {
+	groups := map[string]*observed.Group{}
+	for _, group := range l.Cluster.Groups {
+		groups[group.ID()] = group
+	}
+	seats := make([]Seat, len(l.seating.seats))
+	for i, s := range l.seating.seats {
+		if id, simulated := l.seating.simulated[s.node]; simulated {
+			seats[i] = Seat{Pod: s.pod, Group: groups[id]}
+		} else {
+			seats[i] = Seat{Pod: s.pod, Node: s.node, Group: l.Cluster.Node(s.node).Group}
+		}
+	}
+	return seats
 }
 
 func (l *Loop) newSeating() *seating {
@@ -80,7 +96,7 @@ func (l *Loop) lost(left []*class) (count int) {
 		unseated.Insert(pod.UID)
 	}
 	for _, s := range l.last.seats {
-		if unseated.Has(s.pod) {
+		if unseated.Has(s.pod.UID) {
 			count++
 		}
 	}
@@ -121,12 +137,12 @@ func (l *Loop) replay(ctx context.Context, pods []*simulator.Pod, guide *seating
 	for _, pod := range pods {
 		waiting[pod.UID] = pod
 	}
-	seats := slices.DeleteFunc(slices.Clone(guide.seats), func(s seat) bool { return waiting[s.pod] == nil })
+	seats := slices.DeleteFunc(slices.Clone(guide.seats), func(s seat) bool { return waiting[s.pod.UID] == nil })
 	nodes := l.successors(guide, seats)
 	for _, s := range seats {
-		if node := nodes[s.node]; node != nil && l.snapshot.Place(ctx, waiting[s.pod], node) == nil {
-			l.seating.add(waiting[s.pod], node)
-			delete(waiting, s.pod)
+		if node, pod := nodes[s.node], waiting[s.pod.UID]; node != nil && l.snapshot.Place(ctx, pod, node) == nil {
+			l.seating.add(pod, node)
+			delete(waiting, pod.UID)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *simulator.Pod) bool { return waiting[pod.UID] == nil })

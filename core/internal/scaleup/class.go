@@ -14,8 +14,8 @@ import (
 // class holds pods that fit the same nodes, so that one of them can be judged for all (U1).
 type class struct {
 	key simulator.Class
-	// pods are those still without a place.
-	pods []*simulator.Pod
+	// pods are those of all that are still without a place.
+	all, pods []*simulator.Pod
 	// sample stays when pods runs empty.
 	sample  *simulator.Pod
 	devices int64
@@ -31,7 +31,9 @@ func (p *Planner) classify(pods []*simulator.Pod) []*class {
 			byKey[key] = &class{key: key, sample: pod, devices: p.snapshot.DeviceCount(pod) + gpuRequests(pod.Requests().Extended)}
 			classes = append(classes, byKey[key])
 		}
-		byKey[key].pods = append(byKey[key].pods, pod)
+		c := byKey[key]
+		c.all = append(c.all, pod)
+		c.pods = c.all
 	}
 	slices.SortStableFunc(classes, func(a, b *class) int {
 		x, y := a.sample.Requests(), b.sample.Requests()

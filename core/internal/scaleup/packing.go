@@ -261,16 +261,15 @@ func (p *packing) record(c *class, node *simulator.Node) {
 	}
 }
 
-func (p *packing) unhelped(ctx context.Context) []Unhelped {
+func (p *packing) verdicts(ctx context.Context) (considered, unhelped []Unhelped) {
 	judgeAll := p.options.ScaleUp.JudgeSkippedGroups
 	for _, g := range p.groups {
 		if judgeAll && g.template != nil {
 			p.judge(ctx, g, p.remaining())
 		}
 	}
-	var result []Unhelped
-	for _, c := range p.remaining() {
-		entry := Unhelped{Pods: c.pods}
+	for _, c := range p.classes {
+		entry := Unhelped{Pods: c.all}
 		for _, g := range p.groups {
 			reasons := g.fits[c].refusal
 			if _, why := p.room(g); why != "" && (!judgeAll || len(reasons) == 0) {
@@ -278,10 +277,11 @@ func (p *packing) unhelped(ctx context.Context) []Unhelped {
 			}
 			entry.Verdicts = append(entry.Verdicts, Verdict{Group: g.Group, Reasons: reasons})
 		}
+		considered = append(considered, entry)
 		// A group without a reason will take the pods in a later loop.
-		if !slices.ContainsFunc(entry.Verdicts, func(v Verdict) bool { return len(v.Reasons) == 0 }) {
-			result = append(result, entry)
+		if len(c.pods) > 0 && !slices.ContainsFunc(entry.Verdicts, func(v Verdict) bool { return len(v.Reasons) == 0 }) {
+			unhelped = append(unhelped, Unhelped{Pods: c.pods, Verdicts: entry.Verdicts})
 		}
 	}
-	return result
+	return considered, unhelped
 }

@@ -11,8 +11,11 @@ import (
 type Plan struct {
 	// Orders has at most one entry per group.
 	Orders []Order
-	// Unhelped are the pods that no group will take.
-	Unhelped []Unhelped
+	// Seats say where pending pods have found room.
+	Seats []Seat
+	// Considered are all pods that fitted no node that exists or is on its way, and were old enough to cause growth.
+	// Unhelped are those of them that no group will take.
+	Considered, Unhelped []Unhelped
 	// BrokenPromises were found in this loop.
 	BrokenPromises []BrokenPromise
 	// NodeLimitReached means that --max-nodes-total kept pods waiting.
@@ -33,13 +36,21 @@ type Order struct {
 	classes []simulator.Class
 }
 
+// Seat is a pending pod's place in the simulation.
+type Seat struct {
+	Pod *simulator.Pod
+	// Node names a registered node. It is empty for a node of Group that is on its way, or ordered by this plan.
+	Node  string
+	Group *observed.Group
+}
+
 // Unhelped are like pods, with each group's reasons for not taking them.
 type Unhelped struct {
 	Pods     []*simulator.Pod
 	Verdicts []Verdict
 }
 
-// Verdict is one group's answer to a pod.
+// Verdict is one group's answer to a pod. It has no reasons if the group could take the pod.
 type Verdict struct {
 	Group   *observed.Group
 	Reasons []string

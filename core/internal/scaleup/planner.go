@@ -85,6 +85,7 @@ func (l *Loop) Upcoming() []*simulator.Node {
 func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
 	plan := Plan{BrokenPromises: l.broken}
 	if len(pods) == 0 && !l.options.ScaleUp.EnforceMinSize {
+		plan.Seats = l.seats()
 		return plan
 	}
 	stop := l.metrics.Time("scaleUp:buildPodEquivalenceGroups")
@@ -107,7 +108,8 @@ func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
 			})
 		}
 	}
-	plan.Unhelped = p.unhelped(ctx)
+	plan.Seats = l.seats()
+	plan.Considered, plan.Unhelped = p.verdicts(ctx)
 	plan.NodeLimitReached = p.ledger.NodeRoom() == 0 && len(p.remaining()) > 0
 	return plan
 }
