@@ -1,0 +1,160 @@
+package clusterapi
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	kindDeployment = "MachineDeployment"
+	kindSet        = "MachineSet"
+	kindPool       = "MachinePool"
+	kindMachine    = "Machine"
+)
+
+// object holds the fields that we read of any Cluster API or infrastructure kind, in any version. It is immutable.
+type object struct {
+	Kind              string `json:"kind"`
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              struct {
+		ClusterName    string               `json:"clusterName"`
+		Replicas       *int                 `json:"replicas"`
+		Selector       metav1.LabelSelector `json:"selector"`
+		ProviderID     string               `json:"providerID"`
+		ProviderIDList []string             `json:"providerIDList"`
+		Template       machineTemplate      `json:"template"`
+	} `json:"spec"`
+	Status struct {
+		Replicas int                     `json:"replicas"`
+		Phase    string                  `json:"phase"`
+		NodeRef  *corev1.ObjectReference `json:"nodeRef"`
+		failure
+		conditions
+		// V1Beta2 and Deprecated are where each API version keeps the other's fields.
+		V1Beta2    conditions `json:"v1beta2"`
+		Deprecated struct {
+			V1Beta1 failure `json:"v1beta1"`
+		} `json:"deprecated"`
+
+		Capacity map[corev1.ResourceName]json.RawMessage `json:"capacity"`
+		NodeInfo struct {
+			Architecture    string `json:"architecture"`
+			OperatingSystem string `json:"operatingSystem"`
+		} `json:"nodeInfo"`
+	} `json:"status"`
+
+	// malformed names a field of the wrong type. The other fields are still filled in.
+	malformed error
+}
+
+type machineTemplate struct {
+	Metadata labelled `json:"metadata"`
+	Spec     struct {
+		Metadata          labelled       `json:"metadata"`
+		Taints            []corev1.Taint `json:"taints"`
+		InfrastructureRef struct {
+			infrastructureKind
+			Name string `json:"name"`
+		} `json:"infrastructureRef"`
+	} `json:"spec"`
+}
+
+type labelled struct {
+	Labels map[string]string `json:"labels"`
+}
+
+type failure struct {
+	FailureReason  string `json:"failureReason"`
+	FailureMessage string `json:"failureMessage"`
+}
+
+type conditions struct {
+	Conditions []condition `json:"conditions"`
+}
+
+type condition struct {
+	Type   string                 `json:"type"`
+	Status metav1.ConditionStatus `json:"status"`
+}
+
+func decode(raw *unstructured.Unstructured) *object {
+	o := &object{}
+	data, err := raw.MarshalJSON()
+	o.malformed = cmp.Or(err, json.Unmarshal(data, o))
+	o.ManagedFields = nil
+	delete(o.Annotations, corev1.LastAppliedConfigAnnotation)
+	return o
+}
+
+func (o *object) key() types.NamespacedName {
+	return types.NamespacedName{Namespace: o.Namespace, Name: o.Name}
+}
+
+func groupID(kind, namespace, name string) string { return kind + "/" + namespace + "/" + name }
+
+func (o *object) id() string { return groupID(o.Kind, o.Namespace, o.Name) }
+
+// ownerID returns the ID of the object's owner of this kind, or "".
+func (o *object) ownerID(kind string) string {
+	for _, owner := range o.OwnerReferences {
+		if owner.Kind == kind {
+			return groupID(kind, o.Namespace, owner.Name)
+		}
+	}
+	return ""
+}
+
+func (o *object) replicas() int {
+	if o.Spec.Replicas == nil {
+		return 0
+	}
+	return *o.Spec.Replicas
+}
+
+func (o *object) deleting() bool { return o.DeletionTimestamp != nil }
+
+// failed is false for a Machine that reports a problem while its controller keeps trying.
+func (o *object) failed() bool {
+	return o.Status.FailureMessage != "" && (o.Status.Phase == "" || o.Status.Phase == "Failed")
+}
+
+func (o *object) paused() bool {
+	return metav1.HasAnnotation(o.ObjectMeta, "cluster.x-k8s.io/paused") ||
+		slices.Contains(slices.Concat(o.Status.Conditions, o.Status.V1Beta2.Conditions), condition{"Paused", metav1.ConditionTrue})
+}
+
+// keys is the API group, which also prefixes most annotations and labels.
+type keys string
+
+func (k keys) of(name string) string { return string(k) + "/" + name }
+
+func (k keys) deleteMachine() string { return k.of("delete-machine") }
+
+func (k keys) clusterOf(o *object) types.NamespacedName {
+	return types.NamespacedName{Namespace: o.Namespace, Name: cmp.Or(o.Spec.ClusterName, o.Labels[k.of("cluster-name")])}
+}
+
+func (k keys) machineOf(node *corev1.Node) types.NamespacedName {
+	return types.NamespacedName{Namespace: node.Annotations[k.of("cluster-namespace")], Name: node.Annotations[k.of("machine")]}
+}
+
+// owners maps each MachineSet's ID to that of the object which sets its size.
+type owners map[string]string
+
+func ownersOf(machineSets []*object) owners {
+	all := owners{}
+	for _, set := range machineSets {
+		all[set.id()] = cmp.Or(set.ownerID(kindDeployment), set.id())
+	}
+	return all
+}
+
+func (o owners) of(machine *object) string {
+	return cmp.Or(machine.ownerID(kindPool), o[machine.ownerID(kindSet)])
+}

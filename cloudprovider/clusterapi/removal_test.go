@@ -1,0 +1,167 @@
+package clusterapi
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+)
+
+func TestAFailedLookUpFailsTheDeletion(t *testing.T) {
+	for _, call := range []string{getScale, "list machinesets", "list machines", "get machines", "update machines"} {
+		run(t, func(w *world) {
+			g, nodes := w.add(deployments, "a", 2)
+			w.start()
+			if call == "update machines" {
+				w.next(call, nil) // so that there is a mark to take off again
+			}
+			w.next(call, refuse(http.StatusInternalServerError))
+			w.wantError(w.deleteNodes(g, nodes...), "Internal Server Error")
+			want(w, "replicas", w.replicas(g), 2)
+			want(w, "marked", w.marked(), nil)
+		})
+	}
+}
+
+func TestARepeatedDeletionLowersOnceEvenAfterARestart(t *testing.T) {
+	run(t, func(w *world) {
+		g, nodes := w.add(deployments, "a", 4)
+		w.start()
+		w.must(w.deleteNodes(g, nodes[0]))
+		w.start()
+		want(w, "state", w.instances(g)[0].State, cloudprovider.InstanceDeleting)
+		w.must(w.deleteNodes(g, nodes[:2]...))
+		want(w, "replicas", w.replicas(g), 2)
+		w.beginDeletion(w.machineOf(nodes[0]))
+		w.must(w.deleteNodes(g, nodes[:2]...))
+		want(w, "replicas once Cluster API has begun", w.replicas(g), 2)
+		want(w, "marked", w.marked(), []string{"m01", "m02"})
+	})
+}
+
+func TestAMachineUpdateOutlastsAConflict(t *testing.T) {
+	run(t, func(w *world) {
+		g, nodes := w.add(deployments, "a", 1)
+		w.start()
+		machine := w.machineOf(nodes[0])
+		w.next("update machines", preceded(func() { w.annotate(machine, fields{"theirs": "kept"}) }))
+		w.must(w.deleteNodes(g, nodes...))
+		want(w, "marked", w.marked(), []string{"m01"})
+		want(w, "the other annotation", w.read(machine).GetAnnotations()["theirs"], "kept")
+	})
+}
+
+func TestAMachineThatOutlivesItsRemovalIsUnmarked(t *testing.T) {
+	for _, next := range []func(*world, address){
+		func(w *world, _ address) {
+			w.start()
+			want(w, "marked at first", w.marked(), []string{"m01", "m04"})
+			w.refreshAfter(markGrace)
+			want(w, "marked after the grace", w.marked(), []string{"m04"})
+		},
+		func(w *world, g address) {
+			w.must(w.deleteNodes(g, w.nodesIn(g)[2]))
+			want(w, "marked after the next removal", w.marked(), []string{"m03", "m04"})
+		},
+	} {
+		run(t, func(w *world) {
+			g, nodes := w.add(deployments, "a", 4)
+			w.annotate(w.machineOf(nodes[3]), fields{deleteMark: "by an operator"})
+			w.start()
+			w.must(w.deleteNodes(g, nodes[0]))
+			w.beginDeletion(w.machineOf(nodes[1]))
+			w.refresh()
+			want(w, "the survivor", w.placeOf(nodes[0]), "a true")
+			next(w, g)
+		})
+	}
+}
+
+func TestAMarkStaysWhileClusterAPIIsSlow(t *testing.T) {
+	run(t, func(w *world) {
+		g, nodes := w.add(deployments, "a", 2)
+		w.start()
+		w.must(w.deleteNodes(g, nodes[0]))
+		w.refreshAfter(time.Hour)
+		want(w, "marked", w.marked(), []string{"m01"})
+	})
+}
+
+func TestARolloutHoldsScaleDownAlone(t *testing.T) {
+	for revision, cause := range map[string]string{"2": "replacing MachineSet a-1", "two": "cannot be ruled out"} {
+		run(t, func(w *world) {
+			g, nodes := w.add(deployments, "a", 2)
+			other, otherNodes := w.add(deployments, "other", 1)
+			w.addMachine(g)
+			w.setReplicas(g, 3)
+			w.start()
+			w.lag(true)
+			newer, older := w.addRevision(g, revision, 1), address{machineSets, "default", "a-1"}
+			w.wantError(w.deleteNodes(g, nodes[0]), cause)
+			w.wantError(w.deleteNodes(g, w.instances(g)[2].Node()), cause)
+			want(w, "marked", w.marked(), nil)
+			w.must(w.deleteNodes(other, otherNodes...))
+			w.lag(false)
+
+			w.edit(older, fields{"spec": fields{"replicas": 0}, "status": fields{"replicas": 1}})
+			w.refresh()
+			w.must(w.group(g).IncreaseSize(w.ctx, 1))
+			want(w, "sizes", w.sizes(g), []int{4, 4, 9})
+			w.wantLogged(1, "on hold", "default/a", cause)
+			w.setStatus(older, fields{"replicas": 0})
+			w.annotate(newer, fields{revisionAnnotation: "10"})
+			w.refresh()
+			want(w, "sizes afterwards", w.sizes(g), []int{0, 4, 9})
+		})
+	}
+}
+
+func TestAPoolWithoutMachinesNeverShrinksBlindly(t *testing.T) {
+	run(t, func(w *world) {
+		g, nodes := w.add(pools, "a", 2)
+		for _, node := range nodes {
+			w.remove(w.machineOf(node))
+		}
+		w.start()
+		want(w, "place", w.placeOf(nodes[0]), "a true")
+		want(w, "sizes", w.sizes(g), []int{2, 2, 9})
+		w.wantLogged(1, "on hold", "default/a", "without a Machine")
+		w.wantError(w.deleteNodes(g, nodes[0]), "without a Machine")
+		w.must(w.group(g).IncreaseSize(w.ctx, 1))
+		w.wantError(w.group(g).DecreaseTargetSize(w.ctx, -2), "2 machines that exist")
+		w.must(w.group(g).DecreaseTargetSize(w.ctx, -1))
+		want(w, "replicas", w.replicas(g), 2)
+	})
+}
+
+func TestAnotherClustersMachineIsNotRemovedAsUnregistered(t *testing.T) {
+	run(t, func(w *world) {
+		w.add(deployments, "ours", 1)
+		w.cluster = "other"
+		theirs, unseen := w.add(deployments, "theirs", 1)
+		w.must(w.nodes.Delete(unseen[0]))
+		w.start()
+		standIn := w.instances(theirs)[0].Node()
+		w.wantLogged(1, "several clusters", "default/other, default/prod")
+		w.wantError(w.deleteNodes(theirs, standIn), "has joined a cluster")
+		want(w, "marked", w.marked(), nil)
+
+		w.options.AutoDiscoverySpecs = []string{"clusterapi:clusterName=other"}
+		w.start()
+		w.must(w.deleteNodes(theirs, standIn))
+		want(w, "marked with one cluster", w.marked(), []string{unseen[0].Name})
+	})
+}
+
+func TestAPendingMachineThatHasJustJoinedIsSpared(t *testing.T) {
+	run(t, func(w *world) {
+		g, _ := w.add(deployments, "a", 0)
+		w.setReplicas(g, 1)
+		machine := w.addMachine(g)
+		w.start()
+		w.boot(machine)
+		w.wantError(w.deleteNodes(g, w.instances(g)[0].Node()), "has joined a cluster")
+		want(w, "replicas", w.replicas(g), 1)
+	})
+}
