@@ -72,6 +72,8 @@ type Options struct {
 	Kube       kubernetes.Interface
 	// Nodes is synced before the first refresh.
 	Nodes corelisters.NodeLister
+	// DryRun forbids the constructor and Refresh to change anything. No method that writes is called then, nor Close.
+	DryRun bool
 	// NodeGroupSpecs and AutoDiscoverySpecs are the values of --nodes and --node-group-auto-discovery.
 	NodeGroupSpecs     []string
 	AutoDiscoverySpecs []string

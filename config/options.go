@@ -5,6 +5,8 @@ import "time"
 
 // Options is everything that an operator can set about the autoscaler's decisions.
 type Options struct {
+	// DryRun makes every plan and carries none out.
+	DryRun bool
 	// Namespace holds the autoscaler's ConfigMaps.
 	Namespace string
 	// DynamicResourceAllocation is false where DRA is turned off or may not be read.

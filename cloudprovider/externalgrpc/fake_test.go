@@ -180,6 +180,7 @@ func (s *server) NodeGroupTemplateNodeInfo(context.Context, *pb.NodeGroupTemplat
 
 // world joins a provider to a server. Unless a test says otherwise, they talk through memory, so that time can be virtual.
 type world struct {
+	dryRun bool
 	*server
 	t        testing.TB
 	ctx      context.Context
@@ -229,7 +230,7 @@ func (w *world) writeFile(name, content string) string {
 
 func (w *world) build(configuration string, options ...grpc.DialOption) (cloudprovider.CloudProvider, error) {
 	p, err := newProvider(w.ctx, cloudprovider.Options{
-		CloudConfig: w.writeFile("cloud.yaml", configuration), Nodes: corelisters.NewNodeLister(w.informer),
+		CloudConfig: w.writeFile("cloud.yaml", configuration), Nodes: corelisters.NewNodeLister(w.informer), DryRun: w.dryRun,
 	}, options...)
 	if err == nil {
 		w.provider = p

@@ -27,6 +27,7 @@ type provider struct {
 	connection *connection
 	server     pb.CloudProviderClient
 	nodes      corelisters.NodeLister
+	dryRun     bool
 
 	// These last until the next refresh. A write to a group also ends its target and instances.
 	groupIDs  cache[nodeKey, string]
@@ -77,7 +78,7 @@ func newProvider(ctx context.Context, opts cloudprovider.Options, dialOptions ..
 		logger.Info("Ignoring --nodes and --node-group-auto-discovery: the server lists the groups")
 	}
 	logger.Info("Using an external provider", "target", s.target, "mutualTLS", s.cert != "", "timeout", s.timeout)
-	return &provider{connection: conn, server: pb.NewCloudProviderClient(conn), nodes: opts.Nodes, warned: sets.New[warning]()}, nil
+	return &provider{connection: conn, server: pb.NewCloudProviderClient(conn), nodes: opts.Nodes, dryRun: opts.DryRun, warned: sets.New[warning]()}, nil
 }
 
 func (p *provider) Name() string { return Name }

@@ -25,8 +25,11 @@ const (
 
 func (p *provider) Refresh(ctx context.Context) error {
 	p.forgetAnswers()
-	if _, err := p.server.Refresh(ctx, &pb.RefreshRequest{}); err != nil {
-		return err
+	// The protocol leaves a server free to change things in this call.
+	if !p.dryRun {
+		if _, err := p.server.Refresh(ctx, &pb.RefreshRequest{}); err != nil {
+			return err
+		}
 	}
 	// A deletion may have asked meanwhile, and been given the server's old view.
 	p.forgetAnswers()

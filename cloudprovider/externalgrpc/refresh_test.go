@@ -54,6 +54,16 @@ func TestFault6FailedRefreshKeepsTheGroups(t *testing.T) {
 	}
 }
 
+func TestDryRunSendsNoRefresh(t *testing.T) {
+	simulate(t, "the groups are still listed", func(w *world) {
+		w.dryRun = true
+		w.start()
+		w.refresh()
+		w.wantCalls("Refresh", 0)
+		w.wantCalls("NodeGroups", 1)
+	})
+}
+
 func TestFault7Caching(t *testing.T) {
 	simulate(t, "each question is asked once per loop", func(w *world) {
 		w.addNode("")

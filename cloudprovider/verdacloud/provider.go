@@ -38,6 +38,7 @@ type provider struct {
 	nodes    corelisters.NodeLister
 	groups   []*group
 	suffix   func() string
+	dryRun   bool
 
 	// life outlasts the calls that start background work, and ends with Close.
 	life       context.Context
@@ -101,7 +102,7 @@ func newProvider(ctx context.Context, opts cloudprovider.Options, getenv func(st
 		return nil, fmt.Errorf("VERDA_CLIENT_ID and VERDA_CLIENT_SECRET: %w", err)
 	}
 	p := &provider{
-		settings: s, client: client, nodes: opts.Nodes, suffix: randomSuffix, gone: map[string]time.Time{},
+		settings: s, client: client, nodes: opts.Nodes, suffix: randomSuffix, dryRun: opts.DryRun, gone: map[string]time.Time{},
 		creating: make(chan struct{}, concurrency), makingRoom: make(chan struct{}, 1), refreshing: make(chan struct{}, 1),
 		// Under the limit of 120 lists a minute, so that a fast loop skips a list rather than waits for one.
 		extraLists: rate.NewLimiter(1.5, 20),

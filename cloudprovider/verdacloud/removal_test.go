@@ -165,6 +165,19 @@ func TestV9SweepFindsOrphansOnEveryPage(t *testing.T) {
 	})
 }
 
+func TestDryRunSweepsNothing(t *testing.T) {
+	run(t, func(w *world) {
+		w.AddScript("as-train-vm-fin-03-01", time.Hour)
+		w.dryRun = true
+		w.start()
+		w.loopFor(sweepInterval)
+		w.equal("scripts", len(w.Scripts()), 1)
+		w.dryRun = false
+		w.start()
+		w.equal("scripts after a real run", len(w.Scripts()), 0)
+	})
+}
+
 func TestV9FullQuotaDoesNotStopOrders(t *testing.T) {
 	run(t, func(w *world) {
 		for i := range 97 {

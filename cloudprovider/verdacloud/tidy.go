@@ -21,7 +21,7 @@ const (
 func (p *provider) startTidying() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.tidying || p.closed {
+	if p.tidying || p.closed || p.dryRun {
 		return
 	}
 	p.tidying = true

@@ -42,10 +42,11 @@ type world struct {
 	log   ktesting.Buffer
 	store cache.Indexer
 
-	// specs, config and env take effect at the next start.
+	// These take effect at the next start.
 	specs  []string
 	config object
 	env    map[string]string
+	dryRun bool
 
 	p *provider
 	// g is the first group.
@@ -89,7 +90,7 @@ func (w *world) newProvider() (*provider, error) {
 	text, err := json.Marshal(w.config)
 	w.must(err)
 	w.env["VERDA_CLUSTER_CONFIG"] = encode(string(text))
-	opts := cloudprovider.Options{NodeGroupSpecs: w.specs, Nodes: corelisters.NewNodeLister(w.store), ClusterName: "prod"}
+	opts := cloudprovider.Options{NodeGroupSpecs: w.specs, Nodes: corelisters.NewNodeLister(w.store), ClusterName: "prod", DryRun: w.dryRun}
 	p, err := newProvider(w.ctx, opts, func(name string) string { return w.env[name] }, w.Server)
 	if err == nil {
 		w.Cleanup(func() { _ = p.Close(context.Background()) }) // faults may still be in place
