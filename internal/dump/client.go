@@ -1,0 +1,35 @@
+package dump
+
+import (
+	authorizationv1 "k8s.io/api/authorization/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/kubernetes/scheme"
+	k8stesting "k8s.io/client-go/testing"
+)
+
+// Client serves the objects from memory, and grants every permission.
+func (c *Cluster) Client() kubernetes.Interface {
+	client := fake.NewSimpleClientset(all[runtime.Object](c, "ConfigMap")...)
+	client.Resources = []*metav1.APIResourceList{{
+		GroupVersion: resourcev1.SchemeGroupVersion.String(), APIResources: []metav1.APIResource{{Name: "resourceslices"}, {Name: "devicetaintrules"}},
+	}}
+	client.PrependReactor("create", "selfsubjectaccessreviews", func(k8stesting.Action) (bool, runtime.Object, error) {
+		return true, &authorizationv1.SelfSubjectAccessReview{Status: authorizationv1.SubjectAccessReviewStatus{Allowed: true}}, nil
+	})
+	for _, k := range watched {
+		// The client's own store would copy each pod twice.
+		client.PrependReactor("list", k.resource().Resource, func(k8stesting.Action) (bool, runtime.Object, error) {
+			list, err := scheme.Scheme.New(k.GroupVersion().WithKind(k.Kind + "List"))
+			if err == nil {
+				err = meta.SetList(list, all[runtime.Object](c, k.Kind))
+			}
+			return true, list, err
+		})
+	}
+	return client
+}

@@ -1,0 +1,132 @@
+package dump
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
+)
+
+// keptAnnotations are the prefixes of those that the autoscaler or the scheduler reads.
+var keptAnnotations = []string{
+	podkind.AnnotationPrefix, corev1.MirrorPodAnnotationKey, corev1.MigratedPluginsAnnotationKey, appsv1.DeprecatedTemplateGeneration,
+	desiredReplicasAnnotation, defaultClassAnnotation, "pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", "resource.kubernetes.io/",
+}
+
+// reduce takes out of an object what no decision depends on and a secret could be in. That also saves a large
+// dump's memory, and lets a dump and a snapshot of one cluster give one plan.
+func reduce(object metav1.Object) {
+	object.SetManagedFields(nil)
+	object.SetAnnotations(reduceAnnotations(object.GetAnnotations()))
+	if template := templateOf(object); template != nil {
+		template.Annotations, template.Spec = reduceAnnotations(template.Annotations), reduceSpec(&template.Spec)
+	}
+	switch o := object.(type) {
+	case *corev1.Pod:
+		o.Spec, o.Status = reduceSpec(&o.Spec), reduceStatus(&o.Status)
+	case *corev1.Node:
+		o.Status.Images, o.Status.Addresses = nil, nil
+	case *corev1.Service:
+		o.Spec, o.Status = corev1.ServiceSpec{Selector: o.Spec.Selector}, corev1.ServiceStatus{}
+	case *corev1.PersistentVolume:
+		if o.Spec.MountOptions, o.Spec.FlexVolume = nil, nil; o.Spec.CSI != nil {
+			o.Spec.CSI.VolumeAttributes = nil
+		}
+	case *storagev1.StorageClass:
+		o.Parameters, o.MountOptions = nil, nil
+	case *storagev1.VolumeAttachment:
+		o.Spec.Source.InlineVolumeSpec, o.Status = nil, storagev1.VolumeAttachmentStatus{Attached: o.Status.Attached}
+	case *resourcev1.DeviceClass:
+		o.Spec.Config = nil
+	case *resourcev1.ResourceClaim:
+		if o.Spec.Devices.Config, o.Status.Devices = nil, nil; o.Status.Allocation != nil {
+			o.Status.Allocation.Devices.Config = nil
+		}
+	}
+}
+
+func reduceAnnotations(annotations map[string]string) map[string]string {
+	maps.DeleteFunc(annotations, func(key, _ string) bool {
+		return !slices.ContainsFunc(keptAnnotations, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	})
+	return annotations
+}
+
+// templateOf returns a controller's pod template, or nil.
+func templateOf(object metav1.Object) *corev1.PodTemplateSpec {
+	switch o := object.(type) {
+	case *appsv1.Deployment:
+		return &o.Spec.Template
+	case *appsv1.ReplicaSet:
+		return &o.Spec.Template
+	case *appsv1.StatefulSet:
+		return &o.Spec.Template
+	case *appsv1.DaemonSet:
+		return &o.Spec.Template
+	case *batchv1.Job:
+		return &o.Spec.Template
+	case *corev1.ReplicationController:
+		return o.Spec.Template
+	}
+	return nil
+}
+
+func reduceSpec(full *corev1.PodSpec) corev1.PodSpec {
+	for _, container := range slices.Concat(full.InitContainers, full.Containers) {
+		for i := range container.Ports {
+			if full.HostNetwork {
+				container.Ports[i].HostPort = container.Ports[i].ContainerPort // a default that a manifest has yet to get
+			}
+		}
+	}
+	spec := podkind.SchedulingSpec(full)
+	spec.NodeName, spec.SchedulerName, spec.SchedulingGates = full.NodeName, full.SchedulerName, full.SchedulingGates
+	spec.PriorityClassName, spec.RuntimeClassName, spec.RestartPolicy = full.PriorityClassName, full.RuntimeClassName, full.RestartPolicy
+	spec.TerminationGracePeriodSeconds = full.TerminationGracePeriodSeconds
+	for _, volume := range full.Volumes {
+		kept := corev1.VolumeSource{
+			PersistentVolumeClaim: volume.PersistentVolumeClaim, Ephemeral: volume.Ephemeral, EmptyDir: volume.EmptyDir, HostPath: volume.HostPath,
+			AWSElasticBlockStore: volume.AWSElasticBlockStore, GCEPersistentDisk: volume.GCEPersistentDisk, AzureDisk: volume.AzureDisk,
+			Cinder: volume.Cinder, PortworxVolume: volume.PortworxVolume, ISCSI: volume.ISCSI, RBD: volume.RBD,
+		}
+		if volume.CSI != nil {
+			kept.CSI = &corev1.CSIVolumeSource{Driver: volume.CSI.Driver}
+		}
+		if kept.Ephemeral != nil && kept.Ephemeral.VolumeClaimTemplate != nil {
+			kept.Ephemeral.VolumeClaimTemplate.Annotations = nil
+		}
+		if kept != (corev1.VolumeSource{}) {
+			spec.Volumes = append(spec.Volumes, corev1.Volume{Name: volume.Name, VolumeSource: kept})
+		}
+	}
+	return spec
+}
+
+func reduceStatus(full *corev1.PodStatus) corev1.PodStatus {
+	// A container's status has its present resources, which count during a resize, and its last words.
+	resources := func(all []corev1.ContainerStatus) (kept []corev1.ContainerStatus) {
+		for _, s := range all {
+			kept = append(kept, corev1.ContainerStatus{Name: s.Name, Resources: s.Resources, AllocatedResources: s.AllocatedResources})
+		}
+		return kept
+	}
+	status := corev1.PodStatus{
+		Phase: full.Phase, NominatedNodeName: full.NominatedNodeName, Resources: full.Resources, AllocatedResources: full.AllocatedResources,
+		ResourceClaimStatuses: full.ResourceClaimStatuses, ExtendedResourceClaimStatus: full.ExtendedResourceClaimStatus,
+		InitContainerStatuses: resources(full.InitContainerStatuses), ContainerStatuses: resources(full.ContainerStatuses),
+	}
+	for _, condition := range full.Conditions {
+		if condition.Message = ""; condition.Type == corev1.PodScheduled || condition.Type == corev1.PodResizePending {
+			status.Conditions = append(status.Conditions, condition)
+		}
+	}
+	return status
+}

@@ -1,0 +1,228 @@
+package dump
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
+)
+
+const (
+	desiredReplicasAnnotation = "deployment.kubernetes.io/desired-replicas"
+	maxNewPods                = 200_000
+)
+
+// applier brings new and changed workloads to where their controllers would.
+type applier struct {
+	*Cluster
+	// pods and sets are keyed by their controller, which for a pod of a Deployment is that.
+	pods    map[ownerKey][]*corev1.Pod
+	sets    map[ownerKey][]*appsv1.ReplicaSet
+	newPods int
+}
+
+type ownerKey struct{ kind, namespace, name string }
+
+func ownerOf(object metav1.Object) ownerKey {
+	if owner := metav1.GetControllerOfNoCopy(object); owner != nil {
+		return ownerKey{owner.Kind, object.GetNamespace(), owner.Name}
+	}
+	return ownerKey{}
+}
+
+func (c *Cluster) applyWorkloads() error {
+	a := &applier{Cluster: c, pods: map[ownerKey][]*corev1.Pod{}, sets: map[ownerKey][]*appsv1.ReplicaSet{}}
+	for _, set := range all[*appsv1.ReplicaSet](c, "ReplicaSet") {
+		a.sets[ownerOf(set)] = append(a.sets[ownerOf(set)], set)
+	}
+	for _, e := range c.entries("Pod") {
+		pod := e.Value.(*corev1.Pod)
+		if e.written && pod.Spec.NodeName == "" && len(pod.Status.Conditions) == 0 && !podkind.Finished(pod) {
+			if err := a.admit(pod); err != nil {
+				return fmt.Errorf("%s: Pod %s: %w", e.Place, keyOf(pod), err)
+			}
+		}
+		if owner := ownerOf(pod); !podkind.Finished(pod) && pod.DeletionTimestamp == nil {
+			// The name tells a pod's Deployment even where the dump lacks the ReplicaSet.
+			if name, ok := strings.CutSuffix(owner.name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && owner.kind == "ReplicaSet" {
+				owner = ownerKey{"Deployment", pod.Namespace, name}
+			}
+			a.pods[owner] = append(a.pods[owner], pod)
+		}
+	}
+	// ReplicaSets come before Deployments, which add some.
+	for _, kind := range []string{"ReplicaSet", "ReplicationController", "StatefulSet", "Job", "Deployment"} {
+		for _, e := range c.entries(kind) {
+			if !a.isChange(e) {
+				continue
+			}
+			if err := a.apply(e); err != nil {
+				return fmt.Errorf("%s: %s %s: %w", e.Place, kind, keyOf(e.Value), err)
+			}
+		}
+	}
+	return nil
+}
+
+func replicasOf(object metav1.Object) int {
+	var replicas *int32
+	switch o := object.(type) {
+	case *appsv1.Deployment:
+		replicas = o.Spec.Replicas
+	case *appsv1.ReplicaSet:
+		replicas = o.Spec.Replicas
+	case *appsv1.StatefulSet:
+		replicas = o.Spec.Replicas
+	case *corev1.ReplicationController:
+		replicas = o.Spec.Replicas
+	case *batchv1.Job:
+		if replicas = o.Spec.Parallelism; o.Spec.Completions != nil {
+			replicas = new(min(ptr.Deref(replicas, 1), max(*o.Spec.Completions-o.Status.Succeeded, 0)))
+		}
+	}
+	return int(ptr.Deref(replicas, 1))
+}
+
+// sameShape compares two templates as far as scheduling goes, whichever of them has been given its defaults.
+func sameShape(a, b *corev1.PodTemplateSpec) bool {
+	if a == nil || b == nil {
+		return true
+	}
+	x, y := &corev1.Pod{Spec: *a.Spec.DeepCopy()}, &corev1.Pod{Spec: *b.Spec.DeepCopy()}
+	setDefaults(x)
+	setDefaults(y)
+	return equality.Semantic.DeepEqual(x.Spec, y.Spec)
+}
+
+// isChange is false for a workload as the cluster has it: the pods that it lacks are not pending there either.
+func (a *applier) isChange(e *entry) bool {
+	template, replicas := templateOf(e.Value), replicasOf(e.Value)
+	switch {
+	case ownerOf(e.Value) != ownerKey{} && (!e.written || e.Kind == "ReplicaSet"):
+		return false
+	case e.written:
+		return true
+	case e.replaced != nil && (replicas != replicasOf(e.replaced) || !sameShape(template, templateOf(e.replaced))):
+		return true
+	}
+	// A Deployment that was edited after it was saved differs from its ReplicaSets.
+	sets := a.sets[ownerKey{e.Kind, e.Value.GetNamespace(), e.Value.GetName()}]
+	return e.Kind == "Deployment" && !slices.ContainsFunc(sets, func(set *appsv1.ReplicaSet) bool {
+		desired := set.Annotations[desiredReplicasAnnotation] == strconv.Itoa(replicas) || replicasOf(set) == replicas
+		return desired && sameShape(template, &set.Spec.Template)
+	})
+}
+
+// apply keeps the workload's pods that are as it wants them, up to its number, and adds the rest.
+func (a *applier) apply(e *entry) error {
+	template, wanted := templateOf(e.Value), replicasOf(e.Value)
+	pods := a.pods[ownerKey{e.Kind, e.Value.GetNamespace(), e.Value.GetName()}]
+	switch job, _ := e.Value.(*batchv1.Job); {
+	case wanted < 0:
+		return errors.New("its number of pods is negative")
+	case template == nil || len(template.Spec.Containers) == 0:
+		return errors.New("spec.template.spec.containers is empty")
+	case job != nil && ptr.Deref(job.Spec.Suspend, false):
+		a.Note("Job %s is suspended, and is planned as if it had been resumed.", keyOf(job))
+	}
+	if e.replaced != nil && wanted == 1 && omitsReplicas(e.Value) {
+		wanted = replicasOf(e.replaced) // as under a HorizontalPodAutoscaler
+	}
+	// A controller gives up pending pods first.
+	slices.SortStableFunc(pods, func(x, y *corev1.Pod) int {
+		return cmp.Compare(min(len(y.Spec.NodeName), 1), min(len(x.Spec.NodeName), 1))
+	})
+	kept, current := 0, map[ownerKey]bool{}
+	for _, pod := range pods {
+		owner := ownerOf(pod)
+		if _, judged := current[owner]; !judged {
+			current[owner] = sameShape(template, templateOf(cmp.Or(e.replacedIf(owner), a.find(owner.kind, owner.namespace, owner.name))))
+		}
+		if kept < wanted && current[owner] {
+			kept++
+		} else {
+			a.deletePod(pod)
+		}
+	}
+	if a.newPods += wanted - kept; a.newPods > maxNewPods {
+		return fmt.Errorf("the manifests ask for more than the limit of %d new pods", maxNewPods)
+	}
+	return a.addPods(e, wanted-kept)
+}
+
+func omitsReplicas(object metav1.Object) bool {
+	deployment, isDeployment := object.(*appsv1.Deployment)
+	set, isSet := object.(*appsv1.StatefulSet)
+	return isDeployment && deployment.Spec.Replicas == nil || isSet && set.Spec.Replicas == nil
+}
+
+// replacedIf returns the cluster's version of the workload, if it is this owner.
+func (e *entry) replacedIf(owner ownerKey) metav1.Object {
+	if owner.kind == e.Kind {
+		return e.replaced
+	}
+	return nil
+}
+
+func (a *applier) addPods(e *entry, n int) error {
+	owner, kind, template := e.Value, e.GroupVersionKind(), templateOf(e.Value)
+	namespace, prefix, labels := owner.GetNamespace(), owner.GetName()+"-", map[string]string{}
+	maps.Copy(labels, template.Labels)
+	switch {
+	case n == 0:
+		return nil
+	case e.Kind == "Deployment":
+		set := &appsv1.ReplicaSet{Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(n)), Selector: owner.(*appsv1.Deployment).Spec.Selector, Template: *template}}
+		set.Namespace, set.Name, labels[appsv1.DefaultDeploymentUniqueLabelKey] = namespace, prefix+"planned", "planned"
+		a.create(set)
+		owner, kind.Kind = set, "ReplicaSet"
+	case e.Kind == "Job":
+		labels[batchv1.JobNameLabel], labels["job-name"] = owner.GetName(), owner.GetName()
+	}
+	for ordinal := 0; n > 0; ordinal++ {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint(prefix, ordinal), Labels: labels, Annotations: template.Annotations}}
+		if a.find("Pod", namespace, pod.Name) != nil {
+			continue
+		}
+		n--
+		pod.Spec, pod.OwnerReferences = *template.Spec.DeepCopy(), []metav1.OwnerReference{*metav1.NewControllerRef(owner, kind)}
+		if set, ok := owner.(*appsv1.StatefulSet); ok {
+			for _, volume := range set.Spec.VolumeClaimTemplates {
+				pod.Spec.Volumes = append(pod.Spec.Volumes, a.claimVolume(pod, volume.Name, volume.Name+"-"+pod.Name, volume.Spec))
+			}
+		}
+		a.create(pod)
+		if err := a.admit(pod); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deletePod also frees the pod's devices.
+func (a *applier) deletePod(pod *corev1.Pod) {
+	delete(a.byKind["Pod"], keyOf(pod))
+	var names []string
+	for _, status := range pod.Status.ResourceClaimStatuses {
+		names = append(names, ptr.Deref(status.ResourceClaimName, ""))
+	}
+	if status := pod.Status.ExtendedResourceClaimStatus; status != nil {
+		names = append(names, status.ResourceClaimName)
+	}
+	for _, name := range names {
+		delete(a.byKind["ResourceClaim"], types.NamespacedName{Namespace: pod.Namespace, Name: name})
+	}
+}
