@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -17,6 +18,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
 )
 
 type clientSettings struct {
@@ -24,6 +27,8 @@ type clientSettings struct {
 	contentType        string
 	qps                float64
 	burst              int
+	// local falls back on the user's own kubeconfig, as KWOK_PROVIDER_MODE=local asks.
+	local, readOnly bool
 }
 
 // clients each have their own rate limit, so that a flood of events or evictions starves nothing else.
@@ -58,6 +63,9 @@ func connect(ctx context.Context, s clientSettings) (*clients, error) {
 			return nil, fmt.Errorf("building a client for %s: %w", config.Host, err)
 		}
 	}
+	if s.readOnly {
+		c.housekeeping = access.ByTrying(c.housekeeping)
+	}
 	c.informers = informers.NewSharedInformerFactoryWithOptions(c.watcher, 0, informers.WithTransform(dropManagedFields))
 
 	const reachTimeout = 15 * time.Second
@@ -82,10 +90,18 @@ func restConfig(s clientSettings) (config *rest.Config, err error) {
 		if config, err = configFromURL(s.server); err != nil {
 			return nil, fmt.Errorf("--kubernetes: %w", err)
 		}
+	} else if s.local {
+		rules := clientcmd.NewDefaultClientConfigLoadingRules()
+		if config, err = clientcmd.BuildConfigFromKubeconfigGetter("", rules.Load); err != nil {
+			return nil, fmt.Errorf("KWOK_PROVIDER_MODE=local: reading %s: %w", strings.Join(rules.GetLoadingPrecedence(), ", "), err)
+		}
 	} else if config, err = rest.InClusterConfig(); err != nil {
 		return nil, fmt.Errorf("no --kubeconfig was given, and this is not a pod: %w", err)
 	}
 	config.ContentType, config.QPS, config.Burst = s.contentType, float32(s.qps), s.burst
+	if s.readOnly {
+		config.Wrap(access.RefuseWrites)
+	}
 	return config, nil
 }
 

@@ -33,6 +33,11 @@ type settings struct {
 	election        componentconfig.LeaderElectionConfiguration
 	logging         *logsapi.LoggingConfiguration
 
+	statusAddress       string
+	statusAddressChosen bool
+	// savedFlags go into snapshots.
+	savedFlags []string
+
 	profiling, snapshots, printVersion bool
 	logFile                            string
 	// notes are logged once logging is set up.
@@ -41,18 +46,24 @@ type settings struct {
 
 func parseFlags(args []string, help io.Writer) (*settings, error) {
 	s, flags := newFlags()
-	flags.SetOutput(io.Discard)
-	flags.Usage = func() {
-		_, _ = fmt.Fprintf(help, "Usage: cluster-autoscaler [flags]\n\n%s", flags.FlagUsagesWrapped(120))
-	}
-	if err := flags.Parse(args); err != nil {
+	describe(flags, help, commandHelp)
+	if err := flags.ParseAll(args, func(flag *pflag.Flag, value string) error {
+		if text := "--" + flag.Name + "=" + value; isSaved(text) {
+			s.savedFlags = append(s.savedFlags, text)
+		}
+		return flags.Set(flag.Name, value)
+	}); err != nil {
 		return nil, err
 	}
 	if flags.NArg() > 0 {
-		return nil, fmt.Errorf("unexpected argument %q; a boolean flag takes its value as --name=false", flags.Arg(0))
+		return nil, fmt.Errorf("unexpected argument %q; the commands are explain, plan and snapshot, and a boolean flag takes its value as --name=false", flags.Arg(0))
 	}
 	if s.printVersion {
 		return s, nil
+	}
+	if providers[s.provider] == nil {
+		return nil, fmt.Errorf("--cloud-provider: there is no provider %q; there are %s. Any other cloud can be reached through externalgrpc",
+			s.provider, providerNames())
 	}
 	return s, s.validate(flags)
 }
@@ -63,14 +74,18 @@ func newFlags() (*settings, *pflag.FlagSet) {
 	f.SetNormalizeFunc(cliflag.WordSepNormalizeFunc)
 	s.addProcessFlags(f)
 	s.addLoggingFlags(f)
-	addScaleUpFlags(f, &s.options)
-	addTemplateFlags(f, &s.options)
-	addHealthFlags(f, &s.options)
-	addScaleDownFlags(f, &s.options)
-	addRemovalFlags(f, &s.options)
-	addBalancingFlags(f, &s.options.ScaleUp.Balancing)
+	addDecisionFlags(f, &s.options)
 	addCompatibilityFlags(f)
 	return s, f
+}
+
+func addDecisionFlags(f *pflag.FlagSet, o *config.Options) {
+	addScaleUpFlags(f, o)
+	addTemplateFlags(f, o)
+	addHealthFlags(f, o)
+	addScaleDownFlags(f, o)
+	addRemovalFlags(f, o)
+	addBalancingFlags(f, &o.ScaleUp.Balancing)
 }
 
 func (s *settings) addProcessFlags(f *pflag.FlagSet) {
@@ -93,6 +108,8 @@ func (s *settings) addProcessFlags(f *pflag.FlagSet) {
 	f.IntVar(&s.client.burst, "kube-client-burst", 10, "Request burst of each Kubernetes client.")
 
 	f.StringVar(&s.address, "address", ":8085", "Address of the HTTP endpoints.")
+	f.StringVar(&s.statusAddress, "status-address", defaultStatusAddress, "Address of the status page, explain and snapshot, which have no login. Empty turns them off.")
+	f.BoolVar(&o.DryRun, "dry-run", false, "Show what would be done, and change nothing. Needs only read access, and takes no lease.")
 	f.BoolVar(&s.profiling, "profiling", false, "Serve /debug/pprof/.")
 	f.BoolVar(&s.snapshots, "debugging-snapshot-enabled", false, "Serve /snapshotz.")
 	f.BoolVar(&s.printVersion, "version", false, "Print the version and exit.")

@@ -37,7 +37,10 @@ func serve(address string, handler http.Handler) (stop func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("listening on --address: %w", err)
 	}
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+	return start(listener, &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}), nil
+}
+
+func start(listener net.Listener, server *http.Server) (stop func()) {
 	go func() { _ = server.Serve(listener) }() // it returns only once closed
-	return func() { _ = server.Close() }, nil
+	return func() { _ = server.Close() }
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/pflag"
+	"k8s.io/client-go/tools/record"
 	"k8s.io/component-base/logs"
 	"k8s.io/klog/v2"
 
@@ -24,8 +25,11 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/internal/version"
 )
 
-// Main runs the autoscaler with these arguments until it is told to stop, and returns the exit code.
+// Main runs a subcommand, or the autoscaler until it is told to stop, and returns the exit code.
 func Main(args []string) int {
+	if len(args) > 0 && commands[args[0]] != nil {
+		return commands[args[0]].exitCode(args[1:], os.Stdin, os.Stdout, os.Stderr)
+	}
 	s, err := parseFlags(args, os.Stdout)
 	switch {
 	case errors.Is(err, pflag.ErrHelp):
@@ -64,6 +68,12 @@ func run(ctx context.Context, s *settings) error {
 		return err
 	}
 	defer closeServer()
+	page := &statusPage{}
+	closePage, err := page.serve(ctx, s.statusAddress, s.statusAddressChosen)
+	if err != nil {
+		return err
+	}
+	defer closePage()
 
 	clients, err := connect(ctx, s.client)
 	if err != nil {
@@ -84,7 +94,10 @@ func run(ctx context.Context, s *settings) error {
 	// Events outlive the signal, so that those about undone work are still sent.
 	eventsCtx, stopEvents := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopEvents()
-	recorder := events.Broadcast(eventsCtx, clients.events.CoreV1(), s.duplicateEvents)
+	var recorder record.EventRecorder = &record.FakeRecorder{} // it drops them
+	if !s.options.DryRun {
+		recorder = events.Broadcast(eventsCtx, clients.events.CoreV1(), s.duplicateEvents)
+	}
 	work := func(ctx context.Context) error {
 		autoscaler, err := core.New(ctx, s.options, core.Dependencies{
 			Provider: provider, Kube: clients.kube, Housekeeping: clients.housekeeping,
@@ -93,9 +106,12 @@ func run(ctx context.Context, s *settings) error {
 		if err != nil {
 			return err
 		}
+		page.handler.Store(new(autoscaler.StatusHandler(s.savedFlags)))
 		klog.FromContext(ctx).Info("Caches are synced; starting the loop", "provider", s.provider)
 		autoscaler.Run(ctx, core.Schedule{Interval: s.scanInterval, Frequent: s.frequentLoops, Began: health.loopBegan, Ended: health.loopEnded})
-		closeProvider(context.WithoutCancel(ctx), provider)
+		if !s.options.DryRun {
+			closeProvider(context.WithoutCancel(ctx), provider)
+		}
 		return nil
 	}
 	if !s.election.LeaderElect {
@@ -128,7 +144,7 @@ func awaitPermissions(ctx context.Context, clients *clients, s *settings, health
 }
 
 func closeProvider(ctx context.Context, provider cloudprovider.CloudProvider) {
-	const timeout = 5 * time.Second
+	const timeout = 20 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if closer, ok := provider.(cloudprovider.Closer); ok {

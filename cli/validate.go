@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -30,10 +31,17 @@ func (s *settings) validate(flags *pflag.FlagSet) error {
 		s.notes = append(s.notes, "Scale-down is off. Upstream has deprecated --scale-down-enabled")
 	}
 
-	if providers[s.provider] == nil {
-		return fmt.Errorf("--cloud-provider: there is no provider %q; there are %s. Any other cloud can be reached through externalgrpc",
-			s.provider, providerNames())
+	if s.options.DryRun {
+		// Its Refresh can unmark Machines, through a connection of its own that refuses no write.
+		if s.provider == "clusterapi" && (s.cloud.CloudConfig != "" || s.cloud.ClusterAPIConfigAuthoritative) {
+			return errors.New("--dry-run cannot keep clusterapi from writing to a management cluster that has a connection of its own")
+		}
+		s.election.LeaderElect, s.cloud.DryRun, s.client.readOnly = false, true, true
+		s.notes = append(s.notes, "This is a dry run: it takes no lease, and changes nothing")
 	}
+	s.statusAddressChosen = flags.Changed("status-address")
+	s.client.local = s.provider == "kwok" && os.Getenv("KWOK_PROVIDER_MODE") == "local"
+
 	if err := core.Validate(s.options); err != nil {
 		return err
 	}

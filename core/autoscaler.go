@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
@@ -24,7 +25,9 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/status"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/configmap"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/snapshotz"
@@ -67,6 +70,11 @@ type Autoscaler struct {
 	scaleDown *scaledown.Planner
 	actuator  *actuator.Actuator
 	reporter  *report.Reporter
+	board     *status.Board
+
+	// informers and storage are what a snapshot is saved from.
+	informers informers.SharedInformerFactory
+	storage   storage
 }
 
 // Validate checks the options that only the core understands, before anything is started.
@@ -100,7 +108,7 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	}
 	listers := cacontext.NewListers(deps.Informers)
 	a := &Autoscaler{
-		startedAt: time.Now(), metrics: metrics.New(deps.Metrics), snapshots: deps.Snapshots,
+		startedAt: time.Now(), metrics: metrics.New(deps.Metrics), snapshots: deps.Snapshots, informers: deps.Informers, storage: storageOf(deps, options, grants),
 		pods: processors.PodListProcessor{Options: options.Pods, Listers: listers}, tracker: clusterstate.NewTracker(options.Health),
 	}
 	a.snapshot, err = simulator.New(ctx, simulator.Sources{
@@ -119,11 +127,11 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	}
 
 	recorder := events.Recorder{EventRecorder: deps.Recorder}
-	status, lastLeaderAt := openStatus(ctx, deps, options, grants)
-	if status != nil && status.Object != nil {
-		recorder.Status = status.Object
+	statusMap, lastLeaderAt := openStatus(ctx, deps, options, grants)
+	if statusMap != nil && statusMap.Object != nil {
+		recorder.Status = statusMap.Object
 	}
-	store := templates.NewStore(deps.Housekeeping.CoreV1().ConfigMaps(options.Namespace), recorder, storeNames(options, grants)...)
+	store := templates.NewStore(a.storage.configMaps, recorder, a.storage.names...)
 	a.learner = templates.NewLearner(options, a.snapshot, listers, store, templates.NewOverrides(a.watches.overrides, deps.Recorder))
 	a.AutoscalingContext = &cacontext.AutoscalingContext{
 		Options: options, CloudProvider: deps.Provider, Kube: deps.Kube, Listers: listers, Recorder: recorder,
@@ -135,7 +143,8 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	a.scaleUp = scaleup.NewPlanner(options, a.snapshot, chain, a.metrics)
 	a.scaleDown = scaledown.NewPlanner(rules, a.snapshot, lastLeaderAt)
 	a.actuator = actuator.New(a.AutoscalingContext, a.metrics, rules)
-	a.reporter = report.NewReporter(options, a.metrics, recorder, status)
+	a.reporter = report.NewReporter(options, a.metrics, recorder, statusMap)
+	a.board = a.newBoard(deps.Informers)
 	if err := a.watches.start(ctx); err != nil {
 		return nil, err
 	}
@@ -156,14 +165,24 @@ func openStatus(ctx context.Context, deps Dependencies, options config.Options, 
 	return status, status.LastLeaderAt
 }
 
-// storeNames lists where learnt templates may be, the best place first.
-func storeNames(options config.Options, grants access.Grants) []string {
-	var names []string
-	if grants.TemplateConfigMap {
-		names = append(names, options.Templates.ConfigMap)
+// storage is where learnt templates may be.
+type storage struct {
+	configMaps typedcorev1.ConfigMapInterface
+	// names has the best place first.
+	names []string
+}
+
+// storageOf lets a dry run start from what is stored, and keep what it learns to itself.
+func storageOf(deps Dependencies, options config.Options, grants access.Grants) storage {
+	s := storage{configMaps: deps.Housekeeping.CoreV1().ConfigMaps(options.Namespace)}
+	if options.DryRun {
+		s.configMaps = configmap.Scratch(s.configMaps, options.Namespace)
 	}
-	if grants.StatusConfigMap {
-		names = append(names, options.Status.ConfigMap)
+	if grants.TemplateConfigMap || options.DryRun && options.Templates.ConfigMap != "" {
+		s.names = append(s.names, options.Templates.ConfigMap)
 	}
-	return names
+	if grants.StatusConfigMap || options.DryRun && options.Status.ConfigMap != "" {
+		s.names = append(s.names, options.Status.ConfigMap)
+	}
+	return s
 }

@@ -24,6 +24,7 @@ func (a *Autoscaler) RunOnce(ctx context.Context, now time.Time) (Outcome, error
 	loop, err := a.observe(ctx, now)
 	if err != nil {
 		a.scaleDown.ClearTimers()
+		a.board.Fail(err)
 		return Outcome{}, err
 	}
 	for _, repair := range loop.State.Repairs {
@@ -38,6 +39,7 @@ func (a *Autoscaler) RunOnce(ctx context.Context, now time.Time) (Outcome, error
 		removing, err = a.remove(ctx, loop)
 		outcome = Outcome{Acted: ordered || removing, Next: due.Next}
 	}
+	a.board.Publish(ctx, loop)
 	a.reporter.Publish(ctx, loop)
 	return outcome, err
 }
@@ -90,7 +92,13 @@ func (a *Autoscaler) planScaleUp(ctx context.Context, loop *report.Loop) process
 
 func (a *Autoscaler) order(ctx context.Context, loop *report.Loop) (ordered bool) {
 	now := loop.Cluster.Now
-	for i, err := range a.actuator.Order(ctx, loop.ScaleUp.Orders) {
+	if a.Options.DryRun {
+		for _, id := range a.board.Grown(loop.Cluster.Groups) {
+			a.scaleDown.ScaledUp(id, now)
+		}
+	}
+	loop.Refusals = a.actuator.Order(ctx, loop.ScaleUp.Orders)
+	for i, err := range loop.Refusals {
 		order := loop.ScaleUp.Orders[i]
 		if err != nil {
 			a.tracker.Refused(order.Group, order.To, err, now)
@@ -124,6 +132,9 @@ func (a *Autoscaler) remove(ctx context.Context, loop *report.Loop) (removing bo
 	started, err := a.actuator.Remove(ctx, plan.Removals)
 	stop()
 	a.scaleDown.Acted(started > 0, err != nil, now)
+	if a.Options.DryRun {
+		a.scaleDown.Rehearsed(plan.Removals)
+	}
 	defer a.metrics.Time("scaleDown:softTaintUnneeded")()
 	a.actuator.SoftTaint(ctx, plan)
 	return started > 0, err

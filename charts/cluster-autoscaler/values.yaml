@@ -9,6 +9,9 @@ image:
   # Names of Secrets.
   pullSecrets: []
 
+# Show what would be done, and change nothing. The roles then lose the verbs create, update, patch and delete.
+dryRun: false
+
 # aws, clusterapi, coreweave, externalgrpc, kwok or verdacloud. The examples folder has values for each.
 cloudProvider: coreweave
 # A provider configuration that you mount yourself. It replaces verdacloud.configSecret and the externalgrpc values.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -53,9 +52,6 @@ func New(ctx context.Context, opts cloudprovider.Options) (cloudprovider.CloudPr
 			return nil, fmt.Errorf("ConfigMap %s/%s: %w", namespace, name, err)
 		}
 		p.defineGroups(ctx, sources)
-	}
-	if os.Getenv("KWOK_PROVIDER_MODE") == "local" {
-		klog.FromContext(ctx).Info("Ignoring KWOK_PROVIDER_MODE: nodes are created in the cluster that is being scaled")
 	}
 	return p, nil
 }

@@ -45,7 +45,7 @@ func Required(options config.Options) []Rule {
 		{Group: "policy", Resources: "poddisruptionbudgets", Verbs: watch},
 		{Group: "storage.k8s.io", Resources: "storageclasses csinodes csidrivers csistoragecapacities volumeattachments", Verbs: watch},
 	}
-	if options.ScaleDown.Enabled {
+	if options.ScaleDown.Enabled && !options.DryRun {
 		rules = append(rules, Rule{Resources: "nodes", Verbs: "get update"}, Rule{Resources: "pods/eviction", Verbs: "create"})
 	}
 	if UsesPriorities(options) {
@@ -149,10 +149,10 @@ func Survey(ctx context.Context, kube kubernetes.Interface, options config.Optio
 		Rule{Group: resourcev1.GroupName, Resources: "resourceslices resourceclaims deviceclasses", Verbs: watch})
 	grants.DeviceTaintRules = check(grants.DRA && slices.Contains(served, "devicetaintrules"), "DeviceTaintRules are not simulated",
 		Rule{Group: resourcev1.GroupName, Resources: "devicetaintrules", Verbs: watch})
-	grants.StatusConfigMap = check(options.Status.WriteConfigMap, "The status ConfigMap is not written", configMap(options.Status.ConfigMap, "get update"))
-	grants.TemplateConfigMap = check(options.Templates.ConfigMap != "", "Learnt templates get no ConfigMap of their own", configMap(options.Templates.ConfigMap, "get update"))
+	grants.StatusConfigMap = check(options.Status.WriteConfigMap && !options.DryRun, "The status ConfigMap is not written", configMap(options.Status.ConfigMap, "get update"))
+	grants.TemplateConfigMap = check(options.Templates.ConfigMap != "" && !options.DryRun, "Learnt templates get no ConfigMap of their own", configMap(options.Templates.ConfigMap, "get update"))
 	grants.Overrides = check(options.Templates.OverrideConfigMap != "", "Template overrides are off", configMap(options.Templates.OverrideConfigMap, watch))
-	check(true, "Events cannot be sent", Rule{Resources: "events", Verbs: "create patch"})
+	check(!options.DryRun, "Events cannot be sent", Rule{Resources: "events", Verbs: "create patch"})
 	return grants, err
 }
 

@@ -33,6 +33,7 @@
   {{- $namespace = .Values.clusterAPIConfigMapsNamespace | default "kube-system" }}
 {{- end }}
 {{- $args := list (print "--cloud-provider=" $provider) (print "--namespace=" $namespace) }}
+{{- if .Values.dryRun }}{{ $args = append $args "--dry-run" }}{{ end }}
 {{- with .Values.cloudConfigPath }}{{ $args = append $args (print "--cloud-config=" .) }}{{ end }}
 {{- with (include "cluster-autoscaler.cloudConfig" . | fromJson).file }}
   {{- $args = append $args (print "--cloud-config=/etc/cluster-autoscaler/provider/" .) }}
@@ -68,6 +69,7 @@ are the binary's. The name of an object that is not in use is empty.
 {{- define "cluster-autoscaler.settings" -}}
 {{- $flags := dict
   "address" ":8085"
+  "dry-run" "false"
   "leader-elect-resource-name" "cluster-autoscaler"
   "status-config-map-name" "cluster-autoscaler-status"
   "template-config-map-name" "cluster-autoscaler-templates"
@@ -94,19 +96,21 @@ are the binary's. The name of an object that is not in use is empty.
   {{- fail "aws needs autoDiscovery.clusterName or autoscalingGroups" }}
 {{- end }}
 {{- $on := dict }}
-{{- range list "leader-elect" "write-status-configmap" "scale-down-enabled" "enable-dynamic-resource-allocation" }}
+{{- range list "dry-run" "leader-elect" "write-status-configmap" "scale-down-enabled" "enable-dynamic-resource-allocation" }}
   {{- $_ := set $on . (not (has (get $flags . | lower) (list "false" "f" "0"))) }}
 {{- end }}
+{{- if and .Values.dryRun (not (get $on "dry-run")) }}{{ fail "dryRun is true, but an argument turns --dry-run off" }}{{ end }}
 {{- $port := splitList ":" $flags.address | last | atoi }}
 {{- if not $port }}{{ fail (printf "--address=%s must end in a port number, for the probes" $flags.address) }}{{ end }}
 {{- dict
   "namespace" $flags.namespace
   "port" $port
   "discovery" $discovery
+  "dryRun" (get $on "dry-run")
   "scaleDown" (get $on "scale-down-enabled")
   "dra" (get $on "enable-dynamic-resource-allocation")
   "schedulerConfig" (get $flags "scheduler-config-file")
-  "lease" (get $on "leader-elect" | ternary (get $flags "leader-elect-resource-name") "")
+  "lease" (and (get $on "leader-elect") (not (get $on "dry-run")) | ternary (get $flags "leader-elect-resource-name") "")
   "status" (get $on "write-status-configmap" | ternary (get $flags "status-config-map-name") "")
   "templates" (get $flags "template-config-map-name")
   "overrides" (get $flags "template-override-config-map-name")

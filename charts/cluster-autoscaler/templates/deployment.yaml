@@ -8,7 +8,7 @@
 {{- else if eq .Values.cloudProvider "kwok" }}
 {{- $_ := set $annotations "checksum/provider" (toJson .Values.kwok | sha256sum) }}
 {{- end }}
-{{- if and (gt (int .Values.replicaCount) 1) (not $settings.lease) }}
+{{- if and (gt (int .Values.replicaCount) 1) (not $settings.lease) (not $settings.dryRun) }}
 {{- fail "replicaCount above 1 needs leader election, or each replica would order nodes" }}
 {{- end }}
 apiVersion: apps/v1

@@ -81,6 +81,15 @@
 {{- end }}
 {{- end }}
 
+{{/* A list of rules without the verbs that write, as JSON. */}}
+{{- define "cluster-autoscaler.readOnly" -}}
+{{- $kept := list }}
+{{- range $rule := . }}
+  {{- with without $rule.verbs "create" "update" "patch" "delete" }}{{ $kept = append $kept (set (omit $rule "verbs") "verbs" .) }}{{ end }}
+{{- end }}
+{{- toJson $kept }}
+{{- end }}
+
 {{- if .Values.rbac.create }}
 {{- $name := include "cluster-autoscaler.fullname" . }}
 {{- $remote := include "cluster-autoscaler.kubeconfigs" . | fromJson }}
@@ -111,6 +120,9 @@
   {{- fail "rbac.clusterScoped can be false only if clusterAPIMode reaches the workload cluster by a kubeconfig; kubeconfig-incluster also needs autoDiscovery.namespace" }}
 {{- end }}
 {{- range $roles }}
+{{- if (include "cluster-autoscaler.settings" $ | fromJson).dryRun }}
+  {{- $_ := set . "rules" (include "cluster-autoscaler.readOnly" .rules | fromJsonArray) }}
+{{- end }}
 {{- if .rules }}
 {{- $kind := .clusterWide | empty | ternary "Role" "ClusterRole" }}
 {{- $metadata := include "cluster-autoscaler.metadata" (dict "root" $ "name" .name "namespace" .namespace "clusterWide" .clusterWide "annotations" $.Values.rbac.annotations) }}

@@ -1,4 +1,5 @@
 // Package actuator carries out plans. It makes every change to groups, nodes and pods, and chooses nothing.
+// In a dry run its exported methods change none of them.
 package actuator
 
 import (

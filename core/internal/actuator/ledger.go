@@ -82,6 +82,10 @@ func (a *Actuator) Underway(now time.Time) scaledown.Underway {
 func (a *Actuator) MarkNodes(cluster *observed.Cluster) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.Options.DryRun {
+		a.followOthers(cluster)
+		return
+	}
 	present := sets.New[types.UID]()
 	for _, node := range cluster.Nodes {
 		r := a.tainted[node.UID]
@@ -104,6 +108,17 @@ func (a *Actuator) MarkNodes(cluster *observed.Cluster) {
 	maps.DeleteFunc(a.tainted, func(uid types.UID, r *removal) bool {
 		return r.phase != draining && !present.Has(uid) || r.phase == restored && cluster.Now.Sub(r.since) > watchLag
 	})
+}
+
+// followOthers takes each deletion taint for a removal by the autoscaler in charge. No node is stranded then, so
+// none is restored.
+func (a *Actuator) followOthers(cluster *observed.Cluster) {
+	clear(a.tainted)
+	for _, node := range cluster.Nodes {
+		if node.Removing = node.Group != nil && !node.Leaving && taints.Has(node.Node, taints.Deletion); node.Removing {
+			a.tainted[node.UID] = &removal{phase: draining, group: node.Group.NodeGroup, empty: !node.HasWork()}
+		}
+	}
 }
 
 // isInherited also covers a node whose group was not listed in the first loop.

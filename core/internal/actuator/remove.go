@@ -33,6 +33,9 @@ type job struct {
 // Remove taints the nodes, and drains and deletes them in the background until ctx ends (X2). It returns how
 // many it has started on. A node that cannot be tainted is an error, and does not hold the others back.
 func (a *Actuator) Remove(ctx context.Context, nodes []*scaledown.Unneeded) (started int, err error) {
+	if a.Options.DryRun {
+		return 0, nil
+	}
 	jobs := make([]*job, len(nodes))
 	for i, node := range nodes {
 		jobs[i] = &job{Unneeded: node, hardware: a.hardwareOf(node.Group)}

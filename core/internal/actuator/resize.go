@@ -15,8 +15,11 @@ import (
 )
 
 // Order places each order on its own, since one group's failure says nothing about another.
-// It returns the provider's error for each.
+// It returns the provider's error for each order that it placed.
 func (a *Actuator) Order(ctx context.Context, orders []scaleup.Order) []error {
+	if a.Options.DryRun {
+		return nil
+	}
 	failures := make([]error, len(orders))
 	var calls sync.WaitGroup
 	for i, order := range orders {
@@ -61,6 +64,9 @@ func (a *Actuator) countFailure(group *observed.Group, code string, nodes int) {
 
 // Repair reports orders that have failed, and takes them back. The group's Target follows.
 func (a *Actuator) Repair(ctx context.Context, repair clusterstate.Repair) {
+	if a.Options.DryRun {
+		return
+	}
 	group := repair.Group
 	if repair.TimedOut > 0 {
 		a.Recorder.Warn(ctx, "ScaleUpTimedOut", "Nodes added to group %s failed to register within %v", group.ID(), repair.Waited)

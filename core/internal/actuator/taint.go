@@ -92,6 +92,9 @@ func (a *Actuator) restore(ctx context.Context, seen *corev1.Node) error {
 
 // SoftTaint marks and unmarks nodes within one loop's limits (D13). What is left over comes up again.
 func (a *Actuator) SoftTaint(ctx context.Context, plan scaledown.Plan) {
+	if a.Options.DryRun {
+		return
+	}
 	began, options := time.Now(), a.Options.ScaleDown
 	for i, node := range slices.Concat(plan.Unmark, plan.Mark) {
 		if i == options.SoftTaintLimit && i > 0 || time.Since(began) > options.SoftTaintBudget {

@@ -36,6 +36,8 @@ type Loop struct {
 	Pending   processors.Pending
 	ScaleUp   scaleup.Plan
 	ScaleDown scaledown.Plan
+	// Refusals has the provider's error, or nil, for each order that was placed.
+	Refusals []error
 }
 
 // Reporter remembers what it has said, so as to say only what changes.
@@ -154,7 +156,7 @@ func (r *Reporter) reportScaleUp(ctx context.Context, plan scaleup.Plan) {
 		return
 	}
 	for _, unhelped := range plan.Unhelped {
-		message := "pod didn't trigger scale-up: " + summarize(unhelped.Verdicts)
+		message := "pod didn't trigger scale-up: " + Summarize(unhelped.Verdicts)
 		klog.FromContext(ctx).V(2).Info(message, "pod", klog.KObj(unhelped.Pods[0]), "likePods", len(unhelped.Pods))
 		for _, pod := range unhelped.Pods {
 			if !podkind.Anticipated(pod.Pod) {
@@ -176,7 +178,8 @@ func (r *Reporter) reportKept(ctx context.Context, kept map[string]scaledown.Kep
 	}
 }
 
-func summarize(verdicts []scaleup.Verdict) string {
+// Summarize counts the groups that gave each reason.
+func Summarize(verdicts []scaleup.Verdict) string {
 	groups := map[string]int{}
 	for _, verdict := range verdicts {
 		for _, reason := range verdict.Reasons {

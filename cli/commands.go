@@ -1,0 +1,45 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/pflag"
+)
+
+const commandHelp = `Usage:
+  cluster-autoscaler [flags]                 Scale a cluster
+  cluster-autoscaler explain KIND [NAME]     Ask a running autoscaler why a pod waits, or a node stays
+  cluster-autoscaler plan -f FILE...         Work out from files which groups would grow or shrink
+  cluster-autoscaler snapshot                Save a running autoscaler's view, for plan
+`
+
+// command is a subcommand. It reads and writes nothing but these streams, the files that it is given and one address.
+type command func(ctx context.Context, args []string, in io.Reader, out io.Writer) error
+
+var commands = map[string]command{"explain": explain, "plan": plan, "snapshot": snapshot}
+
+// usageError is a fault in the command line.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+func (c command) exitCode(args []string, in io.Reader, out, complaints io.Writer) int {
+	err := c(context.Background(), args, in, out)
+	if err == nil || errors.Is(err, pflag.ErrHelp) {
+		return 0
+	}
+	_, _ = fmt.Fprintln(complaints, "cluster-autoscaler:", err)
+	if _, usage := errors.AsType[usageError](err); usage {
+		return 2
+	}
+	return 1
+}
+
+// describe sets the help of a command's flags.
+func describe(flags *pflag.FlagSet, help io.Writer, text string) {
+	flags.SetOutput(io.Discard)
+	flags.Usage = func() { _, _ = fmt.Fprintf(help, "%s\n%s", text, flags.FlagUsagesWrapped(120)) }
+}

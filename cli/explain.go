@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/document"
+)
+
+const explainHelp = `Usage:
+  cluster-autoscaler explain pod NAMESPACE/NAME   Each group's verdict, and the node that the pod waits for
+  cluster-autoscaler explain node NAME            Why the node stays, when it goes, or what it lacks
+  cluster-autoscaler explain group NAME|ID        The group's template, and where each part came from
+  cluster-autoscaler explain status|groups|nodes|pods|reasons|decisions
+`
+
+func addressFlag(flags *pflag.FlagSet) *string {
+	return flags.String("status-address", defaultStatusAddress, "The running autoscaler's --status-address, or a port forwarded to it.")
+}
+
+// explain leaves the kinds and the layout to the server, so that a client of any release shows what that knows.
+func explain(ctx context.Context, args []string, _ io.Reader, out io.Writer) error {
+	flags, format := pflag.NewFlagSet("explain", pflag.ContinueOnError), document.Table
+	address := addressFlag(flags)
+	flags.VarP(&format, "output", "o", "table, json or yaml.")
+	namespace := flags.StringP("namespace", "n", "", "The namespace of a name that has none.")
+	page := flags.Int("page", 1, "Which hundred of a list to show.")
+	describe(flags, out, explainHelp)
+	if err := flags.Parse(args); err != nil {
+		return usageError{err}
+	} else if flags.NArg() == 0 || flags.NArg() > 2 {
+		return usageError{errors.New("want a kind and a name, as in: explain pod default/web-0")}
+	}
+	kind, name := flags.Arg(0), flags.Arg(1)
+	if flags.NArg() == 1 {
+		kind, name, _ = strings.Cut(kind, "/") // as kubectl's -o name prints it
+	}
+	if *namespace != "" && name != "" && !strings.Contains(name, "/") {
+		name = *namespace + "/" + name
+	}
+	return fetch(ctx, *address, strings.ToLower(kind), url.Values{"name": {name}, "format": {string(format)}, "page": {strconv.Itoa(*page)}}, out)
+}
+
+func snapshot(ctx context.Context, args []string, _ io.Reader, out io.Writer) error {
+	flags := pflag.NewFlagSet("snapshot", pflag.ContinueOnError)
+	address := addressFlag(flags)
+	describe(flags, out, "Usage: cluster-autoscaler snapshot > FILE\n")
+	if err := flags.Parse(args); err != nil {
+		return usageError{err}
+	} else if flags.NArg() > 0 {
+		return usageError{fmt.Errorf("unexpected argument %q; the snapshot goes to standard output", flags.Arg(0))}
+	}
+	return fetch(ctx, *address, "snapshot", nil, out)
+}
+
+func fetch(ctx context.Context, address, route string, query url.Values, out io.Writer) error {
+	host := strings.TrimSuffix(strings.TrimPrefix(address, "http://"), "/")
+	if strings.HasPrefix(host, ":") {
+		host = "127.0.0.1" + host
+	}
+	target := url.URL{Scheme: "http", Host: host, Path: "/api/v1/" + route, RawQuery: query.Encode()}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), http.NoBody)
+	if err != nil {
+		return usageError{fmt.Errorf("--status-address=%s: want host:port", address)}
+	}
+	reply, err := (&http.Client{Timeout: answerTimeout}).Do(request)
+	if err != nil {
+		return fmt.Errorf("no autoscaler answers at %s; run this in its pod, or use kubectl port-forward: %w", host, errors.Unwrap(err))
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		text, _ := io.ReadAll(io.LimitReader(reply.Body, 4<<10)) // whatever arrives is the message
+		return errors.New(cmp.Or(strings.TrimSpace(string(text)), reply.Status))
+	}
+	if _, err := io.Copy(out, reply.Body); err != nil {
+		return fmt.Errorf("the answer is incomplete: %w", err)
+	}
+	return nil
+}

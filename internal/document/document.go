@@ -1,0 +1,155 @@
+// Package document writes an answer for people or for scripts: as tables, as a web page, or as JSON or YAML.
+// It imports no other layer.
+package document
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"sigs.k8s.io/yaml"
+)
+
+// Document is an answer. Its exported fields are its JSON and YAML forms.
+type Document interface {
+	// Sections lays the answer out for people. The first section's title is the heading.
+	Sections() []Section
+}
+
+// Section has any of its parts, which are shown in this order.
+type Section struct {
+	Title string
+	Lines []string
+	Facts []Fact
+	// Columns head the Rows, and are shown only if there are any.
+	Columns []string
+	Rows    [][]Cell
+	// Verbatim is for copying.
+	Verbatim string
+	// Links lead to the rest of a table.
+	Links []Cell
+}
+
+// Fact is a named value. One without text is left out.
+type Fact struct {
+	Name string
+	Cell
+}
+
+// Cell is plain text. Only the web page shows its other fields.
+type Cell struct {
+	Text string
+	// Link is relative to the page.
+	Link  string
+	Meter *Meter
+	Chart *Chart
+}
+
+// Meter shows a part of a whole.
+type Meter struct{ Value, Max float64 }
+
+// Text returns a cell that is only text.
+func Text(text string) Cell { return Cell{Text: text} }
+
+// Number returns a cell that is only a number.
+func Number(n int) Cell { return Cell{Text: strconv.Itoa(n)} }
+
+// Format is a form of output other than the web page. It can be the value of a flag.
+type Format string
+
+// The formats.
+const (
+	Table Format = "table"
+	JSON  Format = "json"
+	YAML  Format = "yaml"
+)
+
+// Type names the value in a flag's help.
+func (f *Format) Type() string { return "string" }
+
+func (f *Format) String() string { return string(*f) }
+
+// Set refuses an unknown format.
+func (f *Format) Set(text string) error {
+	switch format := Format(strings.ToLower(text)); format {
+	case Table, JSON, YAML:
+		*f = format
+		return nil
+	}
+	return fmt.Errorf("there is no format %q; there are table, json and yaml", text)
+}
+
+// Write writes the document in this format.
+func (f *Format) Write(w io.Writer, d Document) error {
+	switch *f {
+	case JSON:
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(d)
+	case YAML:
+		text, err := yaml.Marshal(d)
+		if err == nil {
+			_, err = w.Write(text)
+		}
+		return err
+	}
+	var blocks []string
+	for _, section := range d.Sections() {
+		blocks = append(blocks, section.text())
+	}
+	_, err := io.WriteString(w, strings.Join(blocks, "\n"))
+	return err
+}
+
+func (s Section) text() string {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	// Writing to memory does not fail.
+	line := func(indent string, cells ...string) {
+		for i := range cells {
+			cells[i] = printable(cells[i])
+		}
+		_, _ = io.WriteString(table, strings.TrimRight(indent+strings.Join(cells, "\t"), "\t ")+"\n")
+	}
+	line("", s.Title)
+	for _, sentence := range s.Lines {
+		line("  ", sentence)
+	}
+	for _, fact := range s.Facts {
+		if fact.Text != "" {
+			line("  ", fact.Name+":", fact.Text)
+		}
+	}
+	_ = table.Flush()
+	for i, row := range s.Rows {
+		if i == 0 {
+			line("  ", strings.Split(strings.ToUpper(strings.Join(s.Columns, "\t")), "\t")...)
+		}
+		cells := make([]string, len(row))
+		for c, cell := range row {
+			if cells[c] = cell.Text; cell.Text == "" {
+				cells[c] = "-"
+			}
+		}
+		line("  ", cells...)
+	}
+	for verbatim := range strings.Lines(s.Verbatim) {
+		line("  ", strings.TrimSuffix(verbatim, "\n"))
+	}
+	_ = table.Flush()
+	return text.String()
+}
+
+// printable keeps a cloud's message or a user's text from steering the terminal or breaking a row.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
