@@ -38,6 +38,7 @@ func setUp(t rig.T) *demo {
 	fmt.Printf("Pool %q has one node with %d GPUs, all claimed by one pod through DRA.\n", pool, gpusPerNode)
 	fmt.Printf("A new node is Ready %v before its GPUs appear. The autoscaler looks every second.\n", driverLag)
 	d := &demo{t: t, cluster: c, autoscaler: c.Autoscale(rig.QuickScaleDown()...)}
+	fmt.Println("Its status page is at", d.autoscaler.StatusURL)
 	d.timeline = newTimeline(t, c)
 	return d
 }
@@ -61,7 +62,7 @@ func (d *demo) growFromMemory() {
 	}
 	d.timeline.printf("autoscaler stopped; the pool's template is in ConfigMap %s", rig.StatusConfigMap)
 	d.autoscaler = d.cluster.Autoscale(rig.QuickScaleDown()...)
-	d.timeline.printf("autoscaler started")
+	d.timeline.printf("autoscaler started; its status page is now at %s", d.autoscaler.StatusURL)
 	d.grow(order{from: 0, to: 2})
 	if !d.t.Failed() {
 		fmt.Printf("\nThe pool's target went %v: no node was ordered twice.\n", d.cluster.History(pool))
@@ -109,8 +110,9 @@ The cluster stays up until Ctrl-C, and the timeline goes on. In another terminal
   kubectl -n %s get configmap %s -o jsonpath='{.data.status}'
   curl -s %s/metrics | grep ^cluster_autoscaler_nodes_count
   tail -f %q
+  ./cluster-autoscaler explain group %s --status-address=%s
 
-`, d.cluster.AdminKubeconfig, app, rig.SystemNamespace, rig.StatusConfigMap, d.autoscaler.URL, d.autoscaler.LogPath())
+`, d.cluster.AdminKubeconfig, app, rig.SystemNamespace, rig.StatusConfigMap, d.autoscaler.URL, d.autoscaler.LogPath(), pool, d.autoscaler.StatusURL)
 	rig.Poll(d.t.Context(), math.MaxInt64, func() bool {
 		d.follow()
 		return false

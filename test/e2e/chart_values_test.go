@@ -77,6 +77,21 @@ func (m manifests) permissions(t *testing.T) sets.Set[string] {
 	return granted
 }
 
+func TestChartOnlyReadsInADryRun(t *testing.T) {
+	t.Parallel()
+	for _, provider := range []string{"aws", "clusterapi", "coreweave", "externalgrpc", "kwok", "verdacloud"} {
+		for _, values := range []string{chartExample(t, "dry-run"), "extraArgs: {dry-run: true}"} {
+			verbs := sets.New[string]()
+			for permission := range renderChart(t, chartExample(t, provider), values).permissions(t) {
+				verbs.Insert(strings.Split(strings.Fields(permission)[0], ",")...)
+			}
+			if !verbs.Equal(sets.New("get", "list", "watch")) {
+				t.Errorf("%s with %q has the verbs %v", provider, values, sets.List(verbs))
+			}
+		}
+	}
+}
+
 func TestChartPermissionsFollowProviderAndFlags(t *testing.T) {
 	t.Parallel()
 	const (

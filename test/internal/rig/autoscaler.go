@@ -12,7 +12,8 @@ import (
 // Autoscaler is the binary under test, running.
 type Autoscaler struct {
 	*process
-	URL string // of its HTTP endpoints
+	URL       string // of its HTTP endpoints
+	StatusURL string // of its status page
 }
 
 // QuickScaleDown returns flags that shorten scale-down's timers from minutes to seconds, followed by more.
@@ -41,12 +42,12 @@ func Launch(t T, kubeconfig string, flags ...string) *Autoscaler {
 	if binary == "" {
 		t.Fatalf("set AUTOSCALER to the binary under test, or use make")
 	}
-	address := reserveAddress(t)
+	address, status := reserveAddress(t), reserveAddress(t)
 	args := append([]string{
-		"--cloud-provider=coreweave", "--kubeconfig=" + kubeconfig, "--address=" + address,
+		"--cloud-provider=coreweave", "--kubeconfig=" + kubeconfig, "--address=" + address, "--status-address=" + status,
 		"--leader-elect=false", "--scan-interval=1s", "--kube-client-qps=100", "--kube-client-burst=200", "--v=1",
 	}, flags...)
-	a := &Autoscaler{process: spawn(t, binary, args...), URL: "http://" + address}
+	a := &Autoscaler{process: spawn(t, binary, args...), URL: "http://" + address, StatusURL: "http://" + status + "/"}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the autoscaler's last lines:\n%s", a.Tail(40))

@@ -47,7 +47,7 @@ func (c *Cluster) InstallChart(namespace string, values ...string) *appsv1.Deplo
 
 	// The authoriser reads the ClusterRole and the Role from caches.
 	for _, request := range []authorizationv1.ResourceAttributes{
-		{Verb: "list", Resource: "nodes"}, {Verb: "create", Resource: "configmaps", Namespace: namespace},
+		{Verb: "list", Resource: "nodes"}, {Verb: "watch", Resource: "configmaps", Namespace: namespace, Name: OverridesConfigMap},
 	} {
 		c.Eventually(time.Minute, "the chart's roles take effect", func() bool {
 			review, err := c.Kube.AuthorizationV1().SubjectAccessReviews().Create(c.ctx, &authorizationv1.SubjectAccessReview{

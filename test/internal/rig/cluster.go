@@ -22,6 +22,7 @@ type Cluster struct {
 	programs      []*process
 	apiServer     *process
 	apiServerArgs []string
+	auditLog      string
 
 	mu    sync.Mutex
 	pools map[string]*pool

@@ -35,6 +35,7 @@ func newCluster(t T) *Cluster {
 	host, port, err := net.SplitHostPort(address)
 	must(t, err)
 	key := serviceAccountKey(t)
+	c.auditLog = filepath.Join(t.TempDir(), "audit.log")
 	c.apiServerArgs = []string{
 		"--etcd-servers=" + etcd, "--cert-dir=" + t.TempDir(), "--secure-port=" + port,
 		"--bind-address=" + host, "--advertise-address=" + host, "--endpoint-reconciler-type=none",
@@ -42,6 +43,7 @@ func newCluster(t T) *Cluster {
 		"--authorization-mode=RBAC", "--service-cluster-ip-range=10.96.0.0/16",
 		"--service-account-issuer=rig", "--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition", "--enable-priority-and-fairness=false",
+		"--audit-policy-file=" + tempFile(t, "audit.yaml", []byte(auditPolicy)), "--audit-log-path=" + c.auditLog,
 	}
 
 	config, err := clientcmd.BuildConfigFromFlags("", c.AdminKubeconfig)
