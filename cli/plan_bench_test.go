@@ -75,7 +75,7 @@ func writeLargeDump(b *testing.B, format string) string {
 func BenchmarkPlan(b *testing.B) {
 	for _, format := range []string{"json", "yaml"} {
 		b.Run(format, func(b *testing.B) {
-			line := "plan --group-label=pool --nodes=0:6000:cpu -f - -f " + writeLargeDump(b, format)
+			line := "plan --group-label=pool --nodes=0:6000:cpu --cores-total=0:400000 -f - -f " + writeLargeDump(b, format)
 			for b.Loop() {
 				if _, output := runCommand(line, workload("Deployment", "new", "replicas: 1000", asking("cpu: 16"))); !strings.Contains(output, "+250") {
 					b.Fatal(output)

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -130,7 +131,7 @@ func readText(file io.Reader, limit int64) ([]byte, error) {
 			text.Grow(int(info.Size()) + 2*chunkBytes)
 		}
 	}
-	decoded := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
+	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
 	for {
 		n, err := io.CopyN(&text, decoded, chunkBytes)
 		switch {
@@ -148,9 +149,12 @@ func readText(file io.Reader, limit int64) ([]byte, error) {
 
 const chunkBytes = 1 << 20
 
-// plainLines also drops the byte order marks of files that were joined.
+// plainLines also drops the byte order marks of files that were joined, and gets past a comment in a legacy code page.
 func plainLines(text []byte) []byte {
-	for _, pair := range [][2]string{{"\r\n", "\n"}, {"\r", "\n"}, {"\n\ufeff", "\n"}, {"}\ufeff", "}"}} {
+	if !utf8.Valid(text) {
+		text = bytes.ToValidUTF8(text, []byte("\ufffd"))
+	}
+	for _, pair := range [][2]string{{"\r\n", "\n"}, {"\r", "\n"}, {"\ufeff", ""}} {
 		if old := []byte(pair[0]); bytes.Contains(text, old) {
 			text = bytes.ReplaceAll(text, old, []byte(pair[1]))
 		}

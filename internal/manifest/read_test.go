@@ -69,6 +69,9 @@ func TestEveryWayOfSavingGivesTheSameObjects(t *testing.T) {
 		"JSON and YAML":       "# saved\n" + x + "\n---\n" + b,
 	} {
 		windows := strings.ReplaceAll(text, "\n", "\r\n")
+		if _, err := Read("in", strings.NewReader("# caf\xe9\n"+text), decodePods); err != nil {
+			t.Errorf("%s, with a comment in Latin-1: %v", shape, err)
+		}
 		little, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
 		big, _ := unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(text)
 		for encoding, saved := range map[string]string{"plain": text, "CRLF": windows, "BOM": "\ufeff" + text, "UTF-16LE": little, "UTF-16BE": big} {

@@ -44,8 +44,8 @@ func awaitJudged(c *rig.Cluster, app string, pods int) {
 
 func TestExplainNamesEachCause(t *testing.T) {
 	c := start(t)
-	c.AddPool(rig.Pool{Name: "floor", Machine: rig.CPU96, Min: 1, Max: 1, Nodes: 1})
-	c.AddPool(rig.Pool{Name: "cpu", Max: 20, Nodes: 2})
+	c.AddPool(rig.Pool{Name: "floor", Machine: rig.CPU96, Min: 1, Max: 5, Nodes: 1})
+	c.AddPool(rig.Pool{Name: "cpu", Max: 2, Nodes: 2})
 	c.AddPool(rig.Pool{Name: "gpu", Machine: rig.H100, Max: 20, Taints: []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}}})
 	c.Deploy(rig.App{Name: "budgeted", Replicas: 1, Edit: func(p *corev1.PodTemplateSpec) { p.Spec.NodeName = "cpu-0" }})
 	c.Deploy(rig.App{Name: "scratch", Replicas: 1, Edit: func(p *corev1.PodTemplateSpec) {
@@ -62,7 +62,7 @@ func TestExplainNamesEachCause(t *testing.T) {
 	a := c.Autoscale(rig.QuickScaleDown()...)
 
 	huge := "pod default/" + c.Pods("huge")[0].Name
-	awaitAnswer(t, a, huge, "State: Refused", "cpu Insufficient cpu", "floor max node group size reached (1)", "gpu node(s) had untolerated taint")
+	awaitAnswer(t, a, huge, "State: Refused", "floor Insufficient cpu", "cpu max node group size reached (2)", "gpu node(s) had untolerated taint")
 	awaitAnswer(t, a, "node cpu-0", "pod default/"+c.Pods("budgeted")[0].Name, "PodDisruptionBudget keep-one")
 	awaitAnswer(t, a, "node cpu-1", "pod default/"+c.Pods("scratch")[0].Name, "local storage in volume checkpoints")
 	awaitAnswer(t, a, "node floor-0", "group floor has a minimum size of 1")
