@@ -82,10 +82,15 @@ func (o *Overrides) apply(key, text string, groups []*observed.Group) (complaint
 	if entry == nil {
 		return fmt.Sprintf("The override for group %s is ignored: %v", name, err)
 	}
-	group := findGroup(groups, cmp.Or(entry.group, name))
+	name = cmp.Or(entry.group, name)
+	named := groupsCalled(groups, name)
+	if len(named) == 0 {
+		return fmt.Sprintf("The override in key %s is ignored: no node group has the name or id %s", key, name)
+	}
+	group := named[0]
 	switch {
-	case group == nil:
-		return fmt.Sprintf("The override in key %s is ignored: no node group has the name or id %s", key, cmp.Or(entry.group, name))
+	case len(named) > 1:
+		return fmt.Sprintf("The override in key %s is ignored: %s could be %s or %s; put the id in the field group", key, name, group.ID(), named[1].ID())
 	case o.byGroup[group.ID()] != nil:
 		return fmt.Sprintf("The override in key %s is ignored: an earlier key overrides group %s", key, group.Name())
 	}
@@ -96,15 +101,18 @@ func (o *Overrides) apply(key, text string, groups []*observed.Group) (complaint
 	return ""
 }
 
-// findGroup prefers an exact name or id to one in other letter case.
-func findGroup(groups []*observed.Group, name string) *observed.Group {
-	var similar *observed.Group
-	for _, group := range groups {
-		if group.ID() == name || group.Name() == name {
-			return group
-		} else if strings.EqualFold(group.ID(), name) || strings.EqualFold(group.Name(), name) {
-			similar = cmp.Or(similar, group)
+// groupsCalled prefers an id to a name, and either to one in other letter case.
+func groupsCalled(groups []*observed.Group, name string) (named []*observed.Group) {
+	for _, differs := range []func(*observed.Group) bool{
+		func(g *observed.Group) bool { return g.ID() != name },
+		func(g *observed.Group) bool { return g.Name() != name },
+		func(g *observed.Group) bool {
+			return !strings.EqualFold(g.ID(), name) && !strings.EqualFold(g.Name(), name)
+		},
+	} {
+		if named = slices.DeleteFunc(slices.Clone(groups), differs); len(named) > 0 {
+			break
 		}
 	}
-	return similar
+	return named
 }
