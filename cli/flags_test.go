@@ -105,7 +105,6 @@ func TestBadFlagsNameTheCause(t *testing.T) {
 		"--leader-elect-resource-lock=endpoints": "must be leases",
 		"--scheduler-config-file=absent.yaml":    "absent.yaml",
 		"--drain-priority-config=1:2 --max-graceful-termination-sec=600": "cannot both be given",
-		"--dry-run --cloud-provider=clusterapi --cloud-config=x":         "cannot keep clusterapi from writing",
 		"--allowed-scheduler-names=a --bypassed-scheduler-names=b":       `has "b"`,
 	} {
 		if _, err := parse(line); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {

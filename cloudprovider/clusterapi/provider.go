@@ -29,6 +29,7 @@ type provider struct {
 	keys        keys
 	version     string
 	defaultArch string
+	dryRun      bool
 	// life ends the watches.
 	life context.Context
 
@@ -66,7 +67,7 @@ func New(ctx context.Context, opts cloudprovider.Options) (cloudprovider.CloudPr
 	p := &provider{
 		api: api, nodes: opts.Nodes, filters: filters, life: ctx, index: &index{},
 		keys:    keys(cmp.Or(os.Getenv("CAPI_GROUP"), "cluster.x-k8s.io")),
-		version: os.Getenv("CAPI_VERSION"), defaultArch: "amd64",
+		version: os.Getenv("CAPI_VERSION"), defaultArch: "amd64", dryRun: opts.DryRun,
 	}
 	if arch := os.Getenv("CAPI_SCALE_ZERO_DEFAULT_ARCH"); slices.Contains([]string{"arm64", "ppc64le", "s390x"}, arch) {
 		p.defaultArch = arch

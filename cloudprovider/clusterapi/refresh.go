@@ -35,6 +35,9 @@ func (p *provider) Refresh(ctx context.Context) error {
 		return err
 	}
 	notices, stranded := p.rebuild(nodes)
+	if p.dryRun {
+		stranded = nil
+	}
 	for _, g := range stranded {
 		if err := g.releaseSurvivors(ctx); err != nil {
 			notices = append(notices, notice{"A Machine that outlived its removal is still marked for deletion", g.id, err.Error()})

@@ -60,6 +60,12 @@ func TestAMachineThatOutlivesItsRemovalIsUnmarked(t *testing.T) {
 			w.refreshAfter(markGrace)
 			want(w, "marked after the grace", w.marked(), []string{"m04"})
 		},
+		func(w *world, _ address) {
+			w.options.DryRun = true
+			w.start()
+			w.refreshAfter(markGrace)
+			want(w, "marked after a dry run", w.marked(), []string{"m01", "m04"})
+		},
 		func(w *world, g address) {
 			w.must(w.deleteNodes(g, w.nodesIn(g)[2]))
 			want(w, "marked after the next removal", w.marked(), []string{"m03", "m04"})
