@@ -312,7 +312,7 @@ func TestSnapshotzShowsTheSimulationWithoutSecrets(t *testing.T) {
 		w.loop()
 		var got snapshotz.Snapshot
 		w.must(json.Unmarshal(first.Body.Bytes(), &got))
-		summary := []any{first.Code, second.Code, len(got.NodeList), got.NodeList[1].Node.Annotations, got.NodeList[0].Pods[0].Spec.Containers[0].Env[0].Name,
+		summary := []any{first.Code, second.Code, len(got.NodeList), got.NodeList[1].Node.Annotations, got.UnscheduledPodsCanBeScheduled[0].Spec.Containers[0].Env[0].Name,
 			got.UnscheduledPodsCanBeScheduled[0].Name, got.TemplateNodes["id-cpu"].Node.Name, strings.Contains(first.Body.String(), "hunter2")}
 		want := []any{200, 429, 2, fixture.Labels("cluster-autoscaler.k8s.io/upcoming-node=true"), "TOKEN", "web-1", "template-node-for-cpu", false}
 		if diff := cmp.Diff(want, summary); diff != "" {

@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/trim"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
 )
 
@@ -48,6 +49,9 @@ func newWatches(deps Dependencies, options config.Options, grants access.Grants,
 			default:
 			}
 		}
+	}
+	if err := trim.Install(deps.Informers, grants.DRA); err != nil {
+		return nil, err
 	}
 	_, err := deps.Informers.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(pod any) { signal(nil, pod) }, UpdateFunc: signal,

@@ -30,7 +30,7 @@ import (
 // world runs whole loops in virtual time, against a fake API server and cloud. The fakes assert the invariants
 // whenever the autoscaler acts on them.
 type world struct {
-	t *testing.T
+	t testing.TB
 	// options apply from the next start. Scale-down is off unless a test turns it on.
 	options config.Options
 	kube    *fake.Clientset

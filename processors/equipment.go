@@ -145,7 +145,7 @@ func (p *ReadinessProcessor) complete(ctx context.Context, node *observed.Node, 
 
 	for _, resident := range template.Residents {
 		if !slices.ContainsFunc(node.Sim.Pods(), func(pod *simulator.Pod) bool {
-			return pod.Namespace == resident.Pod.Namespace && podkind.Resident(pod.Pod) && podkind.ResidentName(pod.Pod) == resident.Pod.Name
+			return pod.Namespace == resident.Pod.Namespace && pod.Resident() && podkind.ResidentName(pod.Pod) == resident.Pod.Name
 		}) {
 			p.snapshot.AddResident(ctx, node.Sim, resident)
 		}

@@ -42,6 +42,7 @@ func (s *Snapshot) indexClaim(claim, entry *resourcev1.ResourceClaim) {
 			node.claims = map[types.NamespacedName]*resourcev1.ResourceClaim{}
 		}
 		store(node.claims, keyOf(claim), entry)
+		node.spare = nil
 		s.reindex(node)
 	}
 }
@@ -74,9 +75,15 @@ func exclusive(claim *resourcev1.ResourceClaim) []devices.Allocation {
 	if claim.Status.Allocation == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(claim.Status.Allocation.Devices.Results), func(a devices.Allocation) bool {
-		return a.AdminAccess != nil && *a.AdminAccess
-	})
+	return without(claim.Status.Allocation.Devices.Results, func(a devices.Allocation) bool { return a.AdminAccess != nil && *a.AdminAccess })
+}
+
+// without copies the list only if it has something to drop.
+func without(all []devices.Allocation, drop func(devices.Allocation) bool) []devices.Allocation {
+	if !slices.ContainsFunc(all, drop) {
+		return all
+	}
+	return slices.DeleteFunc(slices.Clone(all), drop)
 }
 
 // allocatedNode names the one node that an allocation is tied to, or is empty.
@@ -111,6 +118,9 @@ func (s *Snapshot) Claim(pod *Pod, entry *corev1.PodResourceClaim) *resourcev1.R
 
 // claimsOf returns the pod's claims, and whether all that it names exist.
 func (s *Snapshot) claimsOf(pod *Pod) (claims []*resourcev1.ResourceClaim, complete bool) {
+	if !pod.hasClaims && len(pod.requests.Extended) == 0 {
+		return nil, true
+	}
 	for i := range pod.Spec.ResourceClaims {
 		if claim := s.Claim(pod, &pod.Spec.ResourceClaims[i]); claim != nil {
 			claims = append(claims, claim)
@@ -127,28 +137,29 @@ func (s *Snapshot) usesDevices(pod *Pod) bool {
 	if s.scheduler.devices == nil {
 		return false
 	}
-	for name := range pod.Requests().Extended {
+	for name := range pod.requests.Extended {
 		if s.dra.classByResource.GetDeviceClass(name) != nil {
 			return true
 		}
 	}
-	return len(pod.Spec.ResourceClaims) > 0
+	return pod.hasClaims
 }
 
 // reserveClaims records fresh allocations, and the pod as a consumer of all its claims.
 func (s *Snapshot) reserveClaims(pod *Pod, allocated []*resourcev1.ResourceClaim) {
+	consumer := resourcev1.ResourceClaimConsumerReference{Resource: "pods", Name: pod.Name, UID: pod.UID}
 	for _, claim := range allocated {
 		if isExtended(claim) {
 			claim.Name = "extended-resources/" + string(pod.UID) // the plugin gives them all one name
 		}
+		claim.Status.ReservedFor = append(claim.Status.ReservedFor, consumer)
 		s.setClaim(keyOf(claim), claim)
 	}
 	claims, _ := s.claimsOf(pod)
 	for _, claim := range claims {
 		if !slices.ContainsFunc(claim.Status.ReservedFor, is(pod)) {
 			reserved := *claim
-			reserved.Status.ReservedFor = append(slices.Clip(claim.Status.ReservedFor),
-				resourcev1.ResourceClaimConsumerReference{Resource: "pods", Name: pod.Name, UID: pod.UID})
+			reserved.Status.ReservedFor = append(slices.Clip(claim.Status.ReservedFor), consumer)
 			s.setClaim(keyOf(claim), &reserved)
 		}
 	}
@@ -200,7 +211,7 @@ func (s *Snapshot) HeldBy(pods ...*Pod) []devices.Allocation {
 }
 
 func (s *Snapshot) local(claim *resourcev1.ResourceClaim) []devices.Allocation {
-	return slices.DeleteFunc(exclusive(claim), func(a devices.Allocation) bool {
+	return without(exclusive(claim), func(a devices.Allocation) bool {
 		return slices.ContainsFunc(s.dra.pools[poolID{a.Driver, a.Pool}], func(slice *resourcev1.ResourceSlice) bool { return nodeOf(slice) == "" })
 	})
 }

@@ -1,11 +1,13 @@
 package simulator
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	fwk "k8s.io/kube-scheduler/framework"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
@@ -16,22 +18,20 @@ type Class struct {
 	key string
 	// monotone means that a node which refuses the class goes on refusing it while pods and nodes are only added.
 	monotone bool
+	// local means that the class has no terms or claims that reach beyond its node.
+	local bool
 }
 
 // Monotone is false where adding pods or nodes elsewhere can turn a refusal into a fit.
 func (c Class) Monotone() bool { return c.monotone }
 
-// ClassOf classes a pod that is on no node.
+// Local means that pods on other nodes do not matter to the class, unless they repel it from afar.
+func (c Class) Local() bool { return c.local }
+
+// ClassOf classes a pod that is on no node. Pods that the informers do not know must all be passed to Expect first.
 func (s *Snapshot) ClassOf(pod *Pod) Class {
-	if pod.specKey == "" {
-		pod.specKey = specKey(pod.Pod)
-	}
-	class := Class{key: pod.specKey, monotone: !dependsOnNeighbours(pod.Pod)}
-	if owner := metav1.GetControllerOfNoCopy(pod); s.scheduler.spreadsByDefault {
-		if class.monotone = false; owner != nil {
-			class.key += string(owner.UID)
-		}
-	}
+	class := Class{key: s.specKey(pod), monotone: pod.monotone && !s.scheduler.spreadsByDefault}
+	class.local = class.monotone && !RepelsFromAfar(pod.Pod)
 	if !s.usesDevices(pod) {
 		return class
 	}
@@ -45,19 +45,54 @@ func (s *Snapshot) ClassOf(pod *Pod) Class {
 			parts, class.monotone = append(parts, string(claim.UID)), false
 			continue
 		}
-		spec, _ := claim.Spec.Marshal() // generated code that cannot fail
-		parts = append(parts, digest.Bytes(spec))
+		parts = append(parts, fingerprint(&claim.Spec))
 	}
-	class.key = strings.Join(parts, "/")
+	class.key, class.local = strings.Join(parts, "/"), class.local && class.monotone && len(s.dra.shared) == 0
 	return class
 }
 
-func specKey(pod *corev1.Pod) string {
+// RepelsFromAfar reports whether the pod can keep another off a node besides its own.
+func RepelsFromAfar(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity), func(term corev1.PodAffinityTerm) bool {
+		return term.TopologyKey != corev1.LabelHostname
+	})
+}
+
+// Expect notes the labels that the pod's anti-affinity reads, which from then on tell other pods apart.
+func (s *Snapshot) Expect(pod *corev1.Pod) {
+	for _, term := range fwk.GetPodAntiAffinityTerms(pod.Spec.Affinity) {
+		if keys := keysOf(term.LabelSelector); !s.repelledLabels.HasAll(keys...) {
+			s.repelledLabels.Insert(keys...)
+			clear(s.prepared)
+		}
+	}
+}
+
+func keysOf(selector *metav1.LabelSelector) []string {
+	if selector == nil {
+		return nil
+	}
+	keys := slices.Collect(maps.Keys(selector.MatchLabels))
+	for _, expression := range selector.MatchExpressions {
+		keys = append(keys, expression.Key)
+	}
+	return keys
+}
+
+// specKey stands for all that the plugins read of a pod, apart from its claims.
+func (s *Snapshot) specKey(pod *Pod) string {
+	if pod.specKey != "" && pod.keyedAt == len(s.repelledLabels) {
+		return pod.specKey
+	}
+	s.Expect(pod.Pod)
 	essence := corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Labels: pod.Labels},
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Labels: s.readLabels(pod.Pod)},
 		Spec:       podkind.SchedulingSpec(&pod.Spec),
 	}
-	essence.Spec.ResourceClaims = nil
+	essence.Spec.NodeName, essence.Spec.ResourceClaims = pod.Spec.NodeName, nil
+	if owner := metav1.GetControllerOfNoCopy(pod); s.scheduler.spreadsByDefault && owner != nil {
+		essence.UID = owner.UID
+	}
 	for _, volume := range pod.Spec.Volumes {
 		if !isNodeLocal(volume) {
 			essence.Spec.Volumes = append(essence.Spec.Volumes, volume)
@@ -66,7 +101,30 @@ func specKey(pod *corev1.Pod) string {
 			essence.Name = pod.Name // its claim is named after the pod
 		}
 	}
-	data, _ := essence.Marshal() // generated code that cannot fail
+	pod.specKey, pod.keyedAt = fingerprint(&essence)+featuresNeeded(pod.Pod), len(s.repelledLabels)
+	pod.monotone = !dependsOnNeighbours(pod.Pod)
+	return pod.specKey
+}
+
+// readLabels leaves out the labels that no selector reads when the pod is placed, such as its own name or index.
+func (s *Snapshot) readLabels(pod *corev1.Pod) map[string]string {
+	if s.scheduler.spreadsByDefault {
+		return pod.Labels
+	}
+	var own []string
+	for _, term := range fwk.GetPodAffinityTerms(pod.Spec.Affinity) {
+		own = append(own, keysOf(term.LabelSelector)...)
+	}
+	for _, constraint := range strictConstraints(pod) {
+		own = slices.Concat(own, keysOf(constraint.LabelSelector), constraint.MatchLabelKeys)
+	}
+	read := maps.Clone(pod.Labels)
+	maps.DeleteFunc(read, func(key, _ string) bool { return !s.repelledLabels.Has(key) && !slices.Contains(own, key) })
+	return read
+}
+
+func fingerprint(object interface{ Marshal() ([]byte, error) }) string {
+	data, _ := object.Marshal() // generated code that cannot fail
 	return digest.Bytes(data)
 }
 
@@ -75,11 +133,10 @@ func isNodeLocal(v corev1.Volume) bool {
 	return v.Projected != nil || v.Secret != nil || v.ConfigMap != nil || v.DownwardAPI != nil || v.EmptyDir != nil || v.HostPath != nil
 }
 
+func readsStorage(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return !isNodeLocal(v) })
+}
+
 func dependsOnNeighbours(pod *corev1.Pod) bool {
-	affinity := pod.Spec.Affinity
-	return affinity != nil && affinity.PodAffinity != nil && len(affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0 ||
-		slices.ContainsFunc(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool {
-			return c.WhenUnsatisfiable == corev1.DoNotSchedule
-		}) ||
-		slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return !isNodeLocal(v) })
+	return len(fwk.GetPodAffinityTerms(pod.Spec.Affinity))+len(strictConstraints(pod)) > 0 || readsStorage(pod)
 }

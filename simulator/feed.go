@@ -79,18 +79,12 @@ func (s *Snapshot) subscribe(sources Sources) error {
 func (s *Snapshot) syncNode(key types.NamespacedName, object *corev1.Node) {
 	node := s.entry(key.Name)
 	i, listed := slices.BinarySearchFunc(s.nodes, key.Name, func(n *Node, name string) int { return cmp.Compare(n.name, name) })
-	if object == nil {
-		node.info.RemoveNode()
-		if listed {
-			s.nodes, s.infos = slices.Delete(s.nodes, i, i+1), slices.Delete(s.infos, i, i+1)
-		}
-	} else {
-		node.info.SetNode(object)
-		if !listed {
-			s.nodes, s.infos = slices.Insert(s.nodes, i, node), slices.Insert(s.infos, i, fwk.NodeInfo(node.info))
-		}
+	if object == nil && listed {
+		s.nodes, s.infos = slices.Delete(s.nodes, i, i+1), slices.Delete(s.infos, i, i+1)
+	} else if object != nil && !listed {
+		s.nodes, s.infos = slices.Insert(s.nodes, i, node), slices.Insert(s.infos, i, fwk.NodeInfo(node.info))
 	}
-	s.reindex(node)
+	s.setObject(node, object)
 }
 
 func (s *Snapshot) syncPod(key types.NamespacedName, object *corev1.Pod) {
@@ -104,7 +98,8 @@ func (s *Snapshot) syncPod(key types.NamespacedName, object *corev1.Pod) {
 	if object == nil {
 		return
 	}
-	pod := NewPod(object)
+	s.Expect(object)
+	pod := s.newPod(object)
 	s.pods[key] = pod
 	if name := s.occupies(object); name != "" {
 		s.attach(s.entry(name), pod)

@@ -5,12 +5,12 @@ import (
 	"slices"
 )
 
-// FirstFit places pods on the first node of a list that takes them, and does not ask a node twice about a
-// monotone class. It is valid only while no pod leaves those nodes.
+// FirstFit places pods on the first node of a list that takes them, and skips the nodes at its head that have
+// refused a class for good. It is valid only while no pod leaves those nodes.
 type FirstFit struct {
 	snapshot *Snapshot
 	nodes    []*Node
-	// refused counts, per class, the nodes at the head of the list that have refused it.
+	// refused counts, per class, the nodes at the head of the list that have refused it for good.
 	refused map[Class]int
 }
 
@@ -31,19 +31,48 @@ func (f *FirstFit) Exclude(node *Node) {
 }
 
 // Place returns the node that took the pod, or nil. A rollback of the placement also rolls the search back.
-func (f *FirstFit) Place(ctx context.Context, pod *Pod, class Class) *Node {
-	skipped := f.refused[class]
-	rest := f.nodes[skipped:]
-	if len(rest) == 0 {
+func (f *FirstFit) Place(ctx context.Context, pod *Pod, class Class) (taker *Node) {
+	s, skipped := f.snapshot, f.refused[class]
+	if skipped == len(f.nodes) {
 		return nil
 	}
-	i, _ := f.snapshot.placeOnFirst(ctx, pod, rest)
-	if class.monotone && i > 0 {
-		f.refused[class] = skipped + i
-		f.snapshot.onRollback(func() { f.refused[class] = skipped })
+	p, refused := s.prepare(ctx, pod), skipped
+	need := p.demand
+	if s.scheduler.devices != nil {
+		need.devices = s.leastDevices(pod)
 	}
-	if i == len(rest) {
-		return nil
+	for i := skipped; i < len(f.nodes) && taker == nil; i++ {
+		final := true
+		if node := f.nodes[i]; node != nil && !need.exceeds(node) {
+			var placed bool
+			if placed, final = s.try(ctx, p, pod, class, node); placed {
+				taker = node
+			}
+		}
+		if final && refused == i {
+			refused++
+		}
 	}
-	return rest[i]
+	if refused > skipped {
+		f.refused[class] = refused
+		s.onRollback(func() { f.refused[class] = skipped })
+	}
+	return taker
+}
+
+// try is Place with the cheap checks first. A refusal is final if only a pod that leaves the node could lift it.
+func (s *Snapshot) try(ctx context.Context, p *preparation, pod *Pod, class Class, node *Node) (placed, final bool) {
+	if selected, _ := p.required.Match(node.Object()); !selected {
+		return false, true
+	}
+	if status, local := p.neighbourRefusal(node.Object()); status != nil {
+		return false, local
+	}
+	if !s.filter(p, pod, node).IsSuccess() {
+		return false, p.lasting
+	}
+	if !s.admit(ctx, pod, node).IsSuccess() {
+		return false, class.local
+	}
+	return true, false
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 )
@@ -18,40 +20,95 @@ func (r *Refusal) String() string { return strings.Join(r.Reasons, ", ") }
 
 // Place puts the pod on the node and allocates its claims, or says why it does not fit (P10).
 func (s *Snapshot) Place(ctx context.Context, pod *Pod, node *Node) *Refusal {
-	if i, status := s.placeOnFirst(ctx, pod, []*Node{node}); i != 0 {
+	p := s.prepare(ctx, pod)
+	status := s.filter(p, pod, node)
+	if status.IsSuccess() {
+		status, _ = p.neighbourRefusal(node.Object())
+	}
+	if status.IsSuccess() {
+		status = s.admit(ctx, pod, node)
+	}
+	if !status.IsSuccess() {
 		return &Refusal{Reasons: status.Reasons()}
 	}
 	return nil
 }
 
-// placeOnFirst returns the index of the node that took the pod, or len(nodes) and the last refusal.
-// It passes over nil entries.
-func (s *Snapshot) placeOnFirst(ctx context.Context, pod *Pod, nodes []*Node) (int, *fwk.Status) {
-	ctx = quiet(ctx)
-	state := framework.NewCycleState()
-	eligible, status, _ := s.scheduler.filters.RunPreFilterPlugins(ctx, state, pod.Pod)
-	if !status.IsSuccess() {
-		return len(nodes), status
+// preparation is the work that does not depend on the node. Like pods share it until the next Sync.
+type preparation struct {
+	demand demand
+	// required spares the plugins the nodes that the pod does not select.
+	required nodeaffinity.RequiredNodeAffinity
+	// spreads and affinity take the place of their plugins if counted is set.
+	counted  bool
+	spreads  []spread
+	affinity *affinity
+	// lasting means that the plugins read nothing but the pod and the node, so that their state stays true.
+	lasting  bool
+	state    *framework.CycleState
+	eligible *fwk.PreFilterResult
+	status   *fwk.Status
+}
+
+func (s *Snapshot) prepare(ctx context.Context, pod *Pod) *preparation {
+	key := s.specKey(pod)
+	p := s.prepared[key]
+	if p == nil {
+		p = &preparation{demand: s.demandOf(pod)}
+		if s.scheduler.checksSelectors {
+			p.required = nodeaffinity.GetRequiredNodeAffinity(pod.Pod)
+		}
+		if s.scheduler.countsDomains && !pod.malformed {
+			var err error
+			if p.spreads, err = s.spreadsOf(pod); err == nil {
+				p.counted, p.affinity = true, s.affinityOf(pod)
+			}
+		}
+		p.lasting = p.counted && !readsStorage(pod.Pod)
+		s.prepared[key] = p
 	}
-	usesDevices := s.usesDevices(pod)
-	for i, node := range nodes {
-		if node == nil || !eligible.AllNodes() && !eligible.NodeNames.Has(node.name) {
-			status = notEligible
-			continue
-		}
-		status = s.scheduler.filters.RunFilterPlugins(ctx, state, pod.Pod, node.info)
-		if status.IsSuccess() && usesDevices {
-			status = s.allocate(ctx, pod, node)
-		}
-		if status.IsSuccess() {
-			s.occupy(node, pod)
-			return i, nil
-		}
+	if p.state == nil || !p.lasting {
+		p.state, s.scheduler.counted = framework.NewCycleState(), p.counted
+		p.eligible, p.status, _ = s.scheduler.filters.RunPreFilterPlugins(quiet(ctx), p.state, pod.Pod)
 	}
-	return len(nodes), status
+	return p
 }
 
 var notEligible = fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "node(s) didn't satisfy the pod's node or volume affinity")
+
+func (s *Snapshot) filter(p *preparation, pod *Pod, node *Node) *fwk.Status {
+	switch {
+	case !p.status.IsSuccess():
+		return p.status
+	case !p.eligible.AllNodes() && !p.eligible.NodeNames.Has(node.name):
+		return notEligible
+	}
+	return s.scheduler.filters.RunFilterPlugins(s.scheduler.silent, p.state, pod.Pod, node.info)
+}
+
+// neighbourRefusal also reports whether the cause is on the node itself.
+func (p *preparation) neighbourRefusal(node *corev1.Node) (status *fwk.Status, local bool) {
+	if !p.counted {
+		return nil, false
+	}
+	for _, constraint := range p.spreads {
+		if status := constraint.refusal(node); status != nil {
+			return status, false
+		}
+	}
+	return p.affinity.refusal(node)
+}
+
+// admit puts a pod on a node that has passed the filters, unless its claims cannot be allocated there.
+func (s *Snapshot) admit(ctx context.Context, pod *Pod, node *Node) *fwk.Status {
+	if s.usesDevices(pod) {
+		if status := s.allocate(quiet(ctx), pod, node); !status.IsSuccess() {
+			return status
+		}
+	}
+	s.occupy(node, pod)
+	return nil
+}
 
 // allocate runs the DRA plugin with a view narrowed to one node, so that its cost does not grow with the cluster.
 func (s *Snapshot) allocate(ctx context.Context, pod *Pod, node *Node) *fwk.Status {

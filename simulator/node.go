@@ -9,7 +9,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
-	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	schedulerutil "k8s.io/kubernetes/pkg/scheduler/util"
 
@@ -18,18 +17,20 @@ import (
 
 // Node is a real or simulated node with everything on it. What its methods return must not be modified.
 type Node struct {
+	room room
 	name string
-	info *framework.NodeInfo
-	pods []*Pod
-	csi  *storagev1.CSINode
+	// addedAt is the mark just after a simulated node was added, and 0 for a real one.
+	addedAt Mark
+	info    *framework.NodeInfo
+	pods    []*Pod
+	csi     *storagev1.CSINode
 
 	slices []*resourcev1.ResourceSlice
-	// inventory is derived from slices on first use.
-	inventory *devices.Inventory
 	// claims are those allocated to this node alone.
 	claims map[types.NamespacedName]*resourcev1.ResourceClaim
-
-	repelling bool
+	// inventory and spare are derived on first use.
+	inventory *devices.Inventory
+	spare     *int64
 }
 
 // Name returns the node's name.
@@ -67,16 +68,9 @@ func (s *Snapshot) entry(name string) *Node {
 	return node
 }
 
-// reindex follows any change of a node: it keeps the anti-affinity list true and drops a record that holds nothing.
+// reindex follows any change of a node, and drops a record that holds nothing.
 func (s *Snapshot) reindex(node *Node) {
-	if repelling := node.Object() != nil && len(node.info.PodsWithRequiredAntiAffinity) > 0; repelling != node.repelling {
-		node.repelling = repelling
-		if repelling {
-			s.repelling = append(s.repelling, node.info)
-		} else {
-			s.repelling = slices.DeleteFunc(s.repelling, func(info fwk.NodeInfo) bool { return info == node.info })
-		}
-	}
+	node.measureRoom()
 	if node.Object() == nil && len(node.pods)+len(node.slices)+len(node.claims) == 0 && node.csi == nil {
 		delete(s.byName, node.name)
 	}
@@ -86,13 +80,18 @@ func (s *Snapshot) attach(node *Node, pod *Pod) {
 	i, _ := slices.BinarySearchFunc(node.pods, pod, ComparePods)
 	node.pods = slices.Insert(node.pods, i, pod)
 	node.info.AddPodInfo(pod.info)
-	s.countVolumeClaims(pod, 1)
+	s.countPod(node, pod, 1)
 	s.reindex(node)
 }
 
-func (s *Snapshot) detach(node *Node, pod *Pod) {
+func (s *Snapshot) unlist(node *Node, pod *Pod) {
 	i := slices.Index(node.pods, pod)
 	node.pods = slices.Delete(node.pods, i, i+1)
+	s.countPod(node, pod, -1)
+}
+
+func (s *Snapshot) detach(node *Node, pod *Pod) {
+	s.unlist(node, pod)
 	ports := node.info.UsedPorts.Len()
 	// The only error is a pod that is not on the node, which the lines above rule out.
 	_ = node.info.RemovePod(klog.Background(), pod.Pod)
@@ -104,7 +103,6 @@ func (s *Snapshot) detach(node *Node, pod *Pod) {
 			}
 		}
 	}
-	s.countVolumeClaims(pod, -1)
 	s.reindex(node)
 }
 
@@ -128,8 +126,41 @@ func addCount[K comparable](counts map[K]int, key K, delta int) bool {
 // SetObject replaces the node's object until the next rollback.
 func (s *Snapshot) SetObject(node *Node, object *corev1.Node) {
 	old := node.Object()
-	node.info.SetNode(object)
-	s.onRollback(func() { node.info.SetNode(old) })
+	s.setObject(node, object)
+	s.onRollback(func() { s.setObject(node, old) })
+}
+
+// setObject takes nil for a node that is gone.
+func (s *Snapshot) setObject(node *Node, object *corev1.Node) {
+	s.countNode(node, -1)
+	if object == nil {
+		node.info.RemoveNode()
+	} else {
+		node.info.SetNode(object)
+	}
+	s.countNode(node, 1)
+	s.reindex(node)
+}
+
+func (s *Snapshot) countNode(node *Node, delta int) {
+	if node.Object() != nil {
+		s.census.countNode(node, delta)
+	}
+	for _, pod := range node.pods {
+		s.countPod(node, pod, delta)
+	}
+}
+
+func (s *Snapshot) countPod(node *Node, pod *Pod, delta int) {
+	if node.Object() != nil {
+		s.census.countPod(node, pod, delta)
+		s.repellents.count(node, pod, delta)
+		s.countVolumeClaims(pod, delta)
+	}
+}
+
+func (n *Node) setSlices(list []*resourcev1.ResourceSlice, inventory *devices.Inventory) {
+	n.slices, n.inventory, n.spare = list, inventory, nil
 }
 
 // Supplement is what a node is simulated with although it does not have it at the moment.
@@ -150,12 +181,15 @@ func (s *Snapshot) Supply(node *Node, extra Supplement) {
 	s.SetObject(node, &object)
 
 	oldSlices, oldInventory, oldCSI := node.slices, node.inventory, node.csi
-	s.onRollback(func() { node.slices, node.inventory, node.csi = oldSlices, oldInventory, oldCSI })
+	s.onRollback(func() {
+		node.setSlices(oldSlices, oldInventory)
+		node.csi = oldCSI
+	})
 	if added := extra.Devices.Slices(node.name); len(added) > 0 {
 		kept := slices.DeleteFunc(slices.Clone(node.slices), func(slice *resourcev1.ResourceSlice) bool {
 			return slices.ContainsFunc(added, func(a *resourcev1.ResourceSlice) bool { return poolOf(a) == poolOf(slice) })
 		})
-		node.slices, node.inventory = slices.Concat(kept, added), nil
+		node.setSlices(slices.Concat(kept, added), nil)
 	}
 	if len(extra.CSIDrivers) > 0 {
 		node.csi = &storagev1.CSINode{Spec: storagev1.CSINodeSpec{Drivers: slices.Concat(node.CSIDrivers(), extra.CSIDrivers)}}

@@ -1,28 +1,54 @@
 package simulator
 
 import (
-	"cmp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	fwk "k8s.io/kube-scheduler/framework"
+
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
 
 // Pod is a pod with what the scheduler derives from it. The object must not be modified.
 type Pod struct {
 	*corev1.Pod
 	info *framework.PodInfo
-	// specKey and unbound are derived on first use.
-	specKey string
-	unbound *Pod
+	// These are kept beside the pointer, since every loop reads them of every pod.
+	requests                         Requests
+	resident, terminating, hasClaims bool
+	// repels holds the id of each anti-affinity term.
+	repels []string
+	// malformed means that some affinity term does not parse. Placing the pod reports it; until then it takes room.
+	malformed bool
+
+	// The rest is derived on first use. keyedAt is the number of repelled labels that specKey was made with.
+	monotone bool
+	specKey  string
+	keyedAt  int
+	unbound  *Pod
 }
 
 // NewPod prepares a pod for the simulation. It needs a UID of its own.
 func NewPod(object *corev1.Pod) *Pod {
-	// An affinity term that does not parse is reported when the pod is placed. Until then the pod still takes room.
-	info, _ := framework.NewPodInfo(object)
-	return &Pod{Pod: object, info: info}
+	info, err := framework.NewPodInfo(object)
+	var repels []string
+	for i := range info.RequiredAntiAffinityTerms {
+		repels = append(repels, termID(object, &fwk.GetPodAntiAffinityTerms(object.Spec.Affinity)[i]))
+	}
+	return wrap(object, info, repels, err != nil)
+}
+
+func wrap(object *corev1.Pod, info *framework.PodInfo, repels []string, malformed bool) *Pod {
+	r := info.CalculateResource().Resource
+	return &Pod{
+		Pod: object, info: info, repels: repels, malformed: malformed,
+		requests: Requests{MilliCPU: r.GetMilliCPU(), Memory: r.GetMemory(), Extended: r.GetScalarResources()},
+		resident: podkind.Resident(object), terminating: object.DeletionTimestamp != nil, hasClaims: len(object.Spec.ResourceClaims) > 0,
+	}
 }
 
 // Requests are a pod's effective requests as the scheduler counts them.
@@ -33,14 +59,20 @@ type Requests struct {
 }
 
 // Requests includes init containers, overhead, pod-level requests and resizes under way.
-func (p *Pod) Requests() Requests {
-	r := p.info.CalculateResource().Resource
-	return Requests{MilliCPU: r.GetMilliCPU(), Memory: r.GetMemory(), Extended: r.GetScalarResources()}
-}
+func (p *Pod) Requests() Requests { return p.requests }
+
+// Resident reports whether the pod comes and goes with its node.
+func (p *Pod) Resident() bool { return p.resident }
+
+// Terminating reports whether the pod is being deleted.
+func (p *Pod) Terminating() bool { return p.terminating }
 
 // ComparePods orders pods by namespace and name.
 func ComparePods(a, b *Pod) int {
-	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	if a.Namespace != b.Namespace {
+		return strings.Compare(a.Namespace, b.Namespace)
+	}
+	return strings.Compare(a.Name, b.Name)
 }
 
 // Displace takes a pod off its node and frees the devices that it alone holds.
@@ -56,7 +88,7 @@ func (s *Snapshot) Displace(node *Node, pod *Pod) *Pod {
 		object := *pod.Pod
 		object.Spec.NodeName = ""
 		object.Status = corev1.PodStatus{ResourceClaimStatuses: slices.Clone(pod.Status.ResourceClaimStatuses)}
-		pod.unbound = NewPod(&object)
+		pod.unbound = s.newPod(&object)
 	}
 	return pod.unbound
 }
@@ -74,11 +106,17 @@ func (s *Snapshot) Replica(pod *Pod, name string, annotations map[string]string)
 		claim := s.addClaim(&object, entry.Name, original.Spec)
 		object.Status.ResourceClaimStatuses = append(object.Status.ResourceClaimStatuses, corev1.PodResourceClaimStatus{Name: entry.Name, ResourceClaimName: &claim.Name})
 	}
-	return NewPod(&object)
+	return s.newPod(&object)
 }
 
 // occupy puts a pod on a node without asking whether it fits.
 func (s *Snapshot) occupy(node *Node, pod *Pod) {
 	s.attach(node, pod)
-	s.onRollback(func() { s.detach(node, pod) })
+	s.onRollback(func() {
+		if node.addedAt > s.rollingBackTo {
+			s.unlist(node, pod) // the rest goes with the node
+		} else {
+			s.detach(node, pod)
+		}
+	})
 }

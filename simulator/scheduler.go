@@ -2,16 +2,22 @@ package simulator
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/component-helpers/nodedeclaredfeatures"
+	nodefeatures "k8s.io/component-helpers/nodedeclaredfeatures/features"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
+	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/feature"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 	schedulermetrics "k8s.io/kubernetes/pkg/scheduler/metrics"
@@ -24,11 +30,22 @@ type scheduler struct {
 	devices devicePlugin
 	// spreadsByDefault means that a pod's controller decides how it must be spread.
 	spreadsByDefault bool
+	// These say that the profile is plain enough for each shortcut.
+	checksRoom, checksSelectors, countsDomains bool
+	comparesTolerations                        bool
+	// counted tells the spread and affinity plugins to pass over the pod that is being prepared.
+	counted bool
+	// silent serves the calls that are too frequent to derive a context for, none of which blocks.
+	silent context.Context
+}
+
+type filterPlugin interface {
+	fwk.PreFilterPlugin
+	fwk.FilterPlugin
 }
 
 type devicePlugin interface {
-	fwk.PreFilterPlugin
-	fwk.FilterPlugin
+	filterPlugin
 	fwk.ReservePlugin
 }
 
@@ -41,8 +58,18 @@ func newScheduler(ctx context.Context, s *Snapshot, sources Sources) (*scheduler
 	if err != nil {
 		return nil, err
 	}
-	result := &scheduler{spreadsByDefault: trimProfile(profile)}
+	result := &scheduler{spreadsByDefault: trimProfile(profile), silent: quiet(context.WithoutCancel(ctx))}
 	registry := plugins.NewInTreeRegistry()
+	for _, name := range []string{names.PodTopologySpread, names.InterPodAffinity} {
+		newPlugin := registry[name]
+		registry[name] = func(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
+			plugin, err := newPlugin(ctx, args, handle)
+			if err != nil {
+				return nil, err
+			}
+			return standby{plugin.(filterPlugin), &result.counted}, nil
+		}
+	}
 	newDevicePlugin := registry[names.DynamicResources]
 	registry[names.DynamicResources] = func(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 		plugin, err := newDevicePlugin(ctx, args, handle)
@@ -62,7 +89,51 @@ func newScheduler(ctx context.Context, s *Snapshot, sources Sources) (*scheduler
 		frameworkruntime.WithSharedCSIManager(csiView{s}),
 		frameworkruntime.WithMetricsRecorder(schedulermetrics.NewMetricsAsyncRecorder(1, time.Second, stopped)),
 		frameworkruntime.WithParallelism(1))
-	return result, err
+	if err != nil {
+		return nil, err
+	}
+	result.allowShortcuts(profile)
+	return result, nil
+}
+
+// allowShortcuts leaves everything to the plugins where the operator has changed what they do.
+func (s *scheduler) allowShortcuts(profile *schedulerconfig.KubeSchedulerProfile) {
+	runs := func(name string) bool {
+		named := func(p schedulerconfig.Plugin) bool { return p.Name == name }
+		return slices.ContainsFunc(s.filters.ListPlugins().PreFilter.Enabled, named) && slices.ContainsFunc(s.filters.ListPlugins().Filter.Enabled, named)
+	}
+	s.checksRoom = runs(names.NodeResourcesFit) && !slices.ContainsFunc(profile.PluginConfig, func(c schedulerconfig.PluginConfig) bool {
+		args, ok := c.Args.(*schedulerconfig.NodeResourcesFitArgs)
+		return ok && len(args.IgnoredResources)+len(args.IgnoredResourceGroups) > 0
+	})
+	s.checksSelectors = runs(names.NodeAffinity)
+	gates := feature.NewSchedulerFeaturesFromGates(utilfeature.DefaultFeatureGate)
+	s.countsDomains = runs(names.PodTopologySpread) && runs(names.InterPodAffinity) && !s.spreadsByDefault &&
+		gates.EnableMatchLabelKeysInPodTopologySpread && gates.EnableNodeInclusionPolicyInPodTopologySpread && !gates.EnableInterPodAffinityHostnameFastPath
+	s.comparesTolerations = gates.EnableTaintTolerationComparisonOperators
+}
+
+// featuresNeeded lists the features that a node must declare to run the pod.
+func featuresNeeded(pod *corev1.Pod) (needed string) {
+	for _, f := range nodefeatures.AllFeatures {
+		if f.InferForScheduling(&nodedeclaredfeatures.PodInfo{Spec: &pod.Spec}) {
+			needed += "+" + f.Name()
+		}
+	}
+	return needed
+}
+
+// standby is a plugin that runs only for the pods that counters do not cover.
+type standby struct {
+	filterPlugin
+	counted *bool
+}
+
+func (p standby) PreFilter(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, nodes []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
+	if *p.counted {
+		return nil, fwk.NewStatus(fwk.Skip)
+	}
+	return p.filterPlugin.PreFilter(ctx, state, pod, nodes)
 }
 
 // absent takes a plugin's place in the profile and does nothing.
@@ -71,7 +142,7 @@ type absent string
 func (a absent) Name() string { return string(a) }
 
 func (absent) PreFilter(context.Context, fwk.CycleState, *corev1.Pod, []fwk.NodeInfo) (*fwk.PreFilterResult, *fwk.Status) {
-	return nil, nil
+	return nil, fwk.NewStatus(fwk.Skip)
 }
 
 func (absent) Filter(context.Context, fwk.CycleState, *corev1.Pod, fwk.NodeInfo) *fwk.Status {

@@ -112,7 +112,7 @@ func (s *Snapshot) indexSlice(slice *resourcev1.ResourceSlice, edit func([]*reso
 		return
 	}
 	node := s.entry(nodeOf(slice))
-	node.slices, node.inventory = edit(node.slices), nil
+	node.setSlices(edit(node.slices), nil)
 	s.reindex(node)
 }
 

@@ -13,7 +13,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/informers"
+	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
 )
@@ -37,9 +39,16 @@ type Snapshot struct {
 	// nodes and infos list the nodes in one order: real ones by name, then simulated ones as added.
 	nodes []*Node
 	infos []fwk.NodeInfo
-	// repelling lists the nodes with a pod that has required anti-affinity, which every placement consults.
-	repelling    []fwk.NodeInfo
+
 	volumeClaims map[string]int
+	repellents   repellents
+	// repelledLabels are the keys that anti-affinity terms have read. The set only grows.
+	repelledLabels sets.Set[string]
+	namespaces     corelisters.NamespaceLister
+	// These start afresh at each Sync. prepared is keyed by specKey.
+	models   map[likeness]*Pod
+	census   census
+	prepared map[string]*preparation
 
 	pods     map[types.NamespacedName]*Pod
 	unplaced map[types.NamespacedName]*Pod
@@ -49,7 +58,9 @@ type Snapshot struct {
 	feed      feed
 	scheduler *scheduler
 	undo      []func()
-	serial    int
+	// rollingBackTo is the mark of the latest rollback.
+	rollingBackTo Mark
+	serial        int
 }
 
 // New builds an empty snapshot. The scheduler's plugins run until ctx ends.
@@ -57,8 +68,10 @@ func New(ctx context.Context, sources Sources) (*Snapshot, error) {
 	s := &Snapshot{
 		byName: map[string]*Node{}, volumeClaims: map[string]int{},
 		pods: map[types.NamespacedName]*Pod{}, unplaced: map[types.NamespacedName]*Pod{},
-		dra: newDRAState(), occupies: sources.Occupies,
+		repellents: repellents{byID: map[string]*repellent{}}, repelledLabels: sets.New[string](),
+		namespaces: sources.Informers.Core().V1().Namespaces().Lister(), dra: newDRAState(), occupies: sources.Occupies,
 	}
+	s.Sync()
 	var err error
 	if s.scheduler, err = newScheduler(ctx, s, sources); err != nil {
 		return nil, fmt.Errorf("setting up the scheduler's plugins: %w", err)
@@ -76,8 +89,10 @@ func (s *Snapshot) WaitForFeed(ctx context.Context) bool {
 
 // Sync undoes every what-if change and applies what the informers have seen since the last call.
 func (s *Snapshot) Sync() {
+	s.models, s.census, s.prepared = map[likeness]*Pod{}, newCensus(), map[string]*preparation{}
 	s.Rollback(0)
 	s.feed.apply()
+	s.repellents.prune()
 }
 
 // Nodes lists real nodes by name, then simulated ones. The list is valid until the next change of nodes.
@@ -105,6 +120,7 @@ func (s *Snapshot) Mark() Mark { return Mark(len(s.undo)) }
 
 // Rollback undoes every change made since the mark.
 func (s *Snapshot) Rollback(mark Mark) {
+	s.rollingBackTo = mark
 	for i := len(s.undo) - 1; i >= int(mark); i-- {
 		s.undo[i]()
 		s.undo[i] = nil

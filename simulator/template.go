@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
 )
 
 // Template describes a node that does not exist yet. It is immutable.
@@ -45,19 +47,43 @@ func (s *Snapshot) AddNode(ctx context.Context, template *Template) *Node {
 	object.Labels = merged(object.Labels, template.IdentityLabels(name))
 
 	node := s.entry(name)
-	node.info.SetNode(&object)
-	node.inventory = new(template.Devices.Fresh(name, template.UniqueValues))
-	node.slices = node.inventory.Slices(name)
+	s.setObject(node, &object)
+	inventory := template.Devices.Fresh(name, template.UniqueValues)
+	node.setSlices(inventory.Slices(name), &inventory)
 	node.csi = &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: storagev1.CSINodeSpec{Drivers: template.CSIDrivers}}
 	s.nodes, s.infos = append(s.nodes, node), append(s.infos, node.info)
 	s.onRollback(func() {
 		s.nodes, s.infos = s.nodes[:len(s.nodes)-1], s.infos[:len(s.infos)-1]
+		s.census.countNode(node, -1)
 		delete(s.byName, name)
 	})
+	node.addedAt = s.Mark()
 	for _, resident := range template.Residents {
 		s.AddResident(ctx, node, resident)
 	}
 	return node
+}
+
+// Build is equal for templates whose nodes hold the same sets of local classes, of those that fit both.
+func (t *Template) Build() string {
+	// Unique values differ from group to group as they do from node to node. What matters is which are equal.
+	numbers, parts := map[string]int{}, []string{digest.Of(t.Node.Status.Allocatable), digest.Of(t.Residents)}
+	for _, driver := range t.Devices {
+		for i, pool := range driver.Pools {
+			parts = append(parts, fmt.Sprint(driver.Name, i), digest.Of(pool.Counters))
+			for _, device := range pool.Devices {
+				device.Attributes = maps.Clone(device.Attributes)
+				for _, name := range slices.Sorted(maps.Keys(device.Attributes)) {
+					if value := device.Attributes[name].StringValue; value != nil && t.UniqueValues.Has(*value) {
+						numbers[*value] = cmp.Or(numbers[*value], len(numbers)+1)
+						device.Attributes[name] = resourcev1.DeviceAttribute{StringValue: new(fmt.Sprint("unique ", numbers[*value]))}
+					}
+				}
+				parts = append(parts, fingerprint(&device))
+			}
+		}
+	}
+	return digest.Of(parts)
 }
 
 // TemplateLabel marks a node that does not exist, wherever one is shown to the outside.
@@ -90,7 +116,8 @@ func (s *Snapshot) AddResident(ctx context.Context, node *Node, resident Residen
 		claim := s.addClaim(&object, name, resident.Claims[name])
 		object.Spec.ResourceClaims = append(object.Spec.ResourceClaims, corev1.PodResourceClaim{Name: name, ResourceClaimName: &claim.Name})
 	}
-	pod := NewPod(&object)
+	s.Expect(&object)
+	pod := s.newPod(&object)
 	if s.usesDevices(pod) {
 		s.allocate(quiet(ctx), pod, node)
 	}

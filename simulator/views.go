@@ -34,10 +34,10 @@ func (clusterView) CompositePodGroups() fwk.CompositePodGroupLister           { 
 // A superset of the nodes is a correct answer for these lists; only its cost differs.
 func (v clusterView) HavePodsWithAffinityList() ([]fwk.NodeInfo, error) { return v.s.infos, nil }
 func (v clusterView) HavePodsWithRequiredAntiAffinityList() ([]fwk.NodeInfo, error) {
-	return v.s.repelling, nil
+	return v.s.infos, nil
 }
 func (v clusterView) HavePodsWithRequiredNonHostScopedAntiAffinityList() ([]fwk.NodeInfo, error) {
-	return v.s.repelling, nil
+	return v.s.infos, nil
 }
 
 func (v clusterView) Get(name string) (fwk.NodeInfo, error) {

@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/config"
-	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
@@ -64,7 +63,7 @@ type Node struct {
 
 // HasWork reports whether the node runs a pod that is neither its own nor on its way out.
 func (n *Node) HasWork() bool {
-	return slices.ContainsFunc(n.Sim.Pods(), func(pod *simulator.Pod) bool { return !podkind.Resident(pod.Pod) && pod.DeletionTimestamp == nil })
+	return slices.ContainsFunc(n.Sim.Pods(), func(pod *simulator.Pod) bool { return !pod.Resident() && !pod.Terminating() })
 }
 
 // State is a node's class (H3).

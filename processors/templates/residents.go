@@ -23,6 +23,9 @@ import (
 
 // daemonSetOf returns the UID of the pod's DaemonSet, or nothing.
 func daemonSetOf(pod *simulator.Pod) types.UID {
+	if !pod.Resident() {
+		return ""
+	}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" && owner.APIVersion == appsv1.SchemeGroupVersion.String() {
 		return owner.UID
 	}
@@ -34,7 +37,7 @@ func (l *lesson) learnStaticPods(settled []*observed.Node) {
 	seen, first := map[string]int{}, map[string]storedPod{}
 	for _, node := range settled {
 		for _, pod := range node.Sim.Pods() {
-			if !podkind.Resident(pod.Pod) || daemonSetOf(pod) != "" || pod.DeletionTimestamp != nil {
+			if !pod.Resident() || daemonSetOf(pod) != "" || pod.Terminating() {
 				continue
 			}
 			name := podkind.ResidentName(pod.Pod)
@@ -150,8 +153,11 @@ func (l *Learner) daemonClaims(ds *appsv1.DaemonSet, known *lesson) map[string]r
 func (l *Learner) liveClaim(ds *appsv1.DaemonSet, template string) *resourcev1.ResourceClaim {
 	for _, node := range l.snapshot.Nodes() {
 		for _, pod := range node.Pods() {
+			if daemonSetOf(pod) != ds.UID {
+				continue
+			}
 			for i, entry := range pod.Spec.ResourceClaims {
-				if entry.ResourceClaimTemplateName != nil && *entry.ResourceClaimTemplateName == template && daemonSetOf(pod) == ds.UID {
+				if entry.ResourceClaimTemplateName != nil && *entry.ResourceClaimTemplateName == template {
 					if claim := l.snapshot.Claim(pod, &pod.Spec.ResourceClaims[i]); claim != nil {
 						return claim
 					}

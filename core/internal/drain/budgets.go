@@ -12,6 +12,7 @@ type Budgets struct {
 	lister policylisters.PodDisruptionBudgetLister
 	// byNamespace is filled as namespaces come up.
 	byNamespace map[string][]*budget
+	spent       bool
 }
 
 type budget struct {
@@ -46,11 +47,14 @@ func (b *Budgets) matching(pod *corev1.Pod) []*budget {
 	return matches
 }
 
+// Spent reports whether any eviction has been charged to a budget.
+func (b *Budgets) Spent() bool { return b.spent }
+
 // Spend charges the pods' evictions, and reports whether that overdraws a budget.
 func (b *Budgets) Spend(pods []*corev1.Pod) (overdrawn bool) {
 	for _, pod := range pods {
 		for _, match := range b.matching(pod) {
-			match.left--
+			match.left, b.spent = match.left-1, true
 			overdrawn = overdrawn || match.left < 0
 		}
 	}

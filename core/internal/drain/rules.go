@@ -62,16 +62,17 @@ type subject struct {
 }
 
 // rules are tried in order, and the first to decide wins. A reason is given for block only.
-var rules = []func(subject) (outcome, string){
-	subject.gone, subject.controllerUnfit, subject.daemon, subject.unseenClaims, subject.annotatedSafe,
-	subject.unreplicated, subject.system, subject.annotatedUnsafe, subject.localStorage, subject.budgetSpent,
+var rules = []func(*subject) (outcome, string){
+	(*subject).gone, (*subject).controllerUnfit, (*subject).daemon, (*subject).unseenClaims, (*subject).annotatedSafe,
+	(*subject).unreplicated, (*subject).system, (*subject).annotatedUnsafe, (*subject).localStorage, (*subject).budgetSpent,
 }
 
 // Review applies the rules to the pods of one node.
 func (r Rules) Review(pods []*corev1.Pod, budgets *Budgets, now time.Time) Review {
 	var review Review
+	s := &subject{Rules: r, budgets: budgets, now: now}
 	for _, pod := range pods {
-		s := subject{Pod: pod, Rules: r, owner: metav1.GetControllerOfNoCopy(pod), budgets: budgets, now: now}
+		s.Pod, s.owner = pod, metav1.GetControllerOfNoCopy(pod)
 		verdict, reason := undecided, ""
 		for i := 0; verdict == undecided && i < len(rules); i++ {
 			verdict, reason = rules[i](s)
@@ -106,13 +107,13 @@ func when(condition bool, verdict outcome, reason string) (outcome, string) {
 }
 
 // gone covers P1, P3, R1 and R2.
-func (s subject) gone() (outcome, string) {
+func (s *subject) gone() (outcome, string) {
 	return when(podkind.Finished(s.Pod) || podkind.Expendable(s.Pod, s.Options.Pods.ExpendableBelow) ||
 		podkind.Mirror(s.Pod) || LongTerminating(s.Pod, s.now), skip, "")
 }
 
 // controllerUnfit is R3.
-func (s subject) controllerUnfit() (outcome, string) {
+func (s *subject) controllerUnfit() (outcome, string) {
 	if !s.Options.Drain.KeepCustomControllerPods || s.owner == nil {
 		return undecided, ""
 	}
@@ -127,7 +128,7 @@ func (s subject) controllerUnfit() (outcome, string) {
 }
 
 // wantedReplicas looks the controller up. The count is nil for kinds that --min-replica-count does not cover.
-func (s subject) wantedReplicas() (replicas *int32, err error) {
+func (s *subject) wantedReplicas() (replicas *int32, err error) {
 	inApps := strings.HasPrefix(s.owner.APIVersion, "apps/")
 	switch kind := s.owner.Kind; {
 	case kind == "ReplicationController":
@@ -153,16 +154,16 @@ func (s subject) wantedReplicas() (replicas *int32, err error) {
 }
 
 // daemon is R4.
-func (s subject) daemon() (outcome, string) { return when(podkind.Daemon(s.Pod), stay, "") }
+func (s *subject) daemon() (outcome, string) { return when(podkind.Daemon(s.Pod), stay, "") }
 
 // unseenClaims keeps a pod whose devices cannot be simulated: nothing is removed on a partial view.
-func (s subject) unseenClaims() (outcome, string) {
+func (s *subject) unseenClaims() (outcome, string) {
 	hasClaims := len(s.Spec.ResourceClaims) > 0 || s.Status.ExtendedResourceClaimStatus != nil
 	return when(hasClaims && !s.Options.DynamicResourceAllocation, block, "has resource claims, and DRA is off")
 }
 
 // annotatedSafe covers R5 and R7.
-func (s subject) annotatedSafe() (outcome, string) {
+func (s *subject) annotatedSafe() (outcome, string) {
 	if s.Annotations[safeToEvictAnnotation] == "true" {
 		return move, ""
 	}
@@ -170,7 +171,7 @@ func (s subject) annotatedSafe() (outcome, string) {
 }
 
 // unreplicated is R8.
-func (s subject) unreplicated() (outcome, string) {
+func (s *subject) unreplicated() (outcome, string) {
 	if s.owner == nil {
 		return block, "has no controller"
 	}
@@ -179,19 +180,19 @@ func (s subject) unreplicated() (outcome, string) {
 }
 
 // system is R9. A pod past the timeout is still subject to the rules that follow.
-func (s subject) system() (outcome, string) {
+func (s *subject) system() (outcome, string) {
 	return when(s.Options.Drain.KeepSystemPods && s.Namespace == metav1.NamespaceSystem &&
 		s.now.Sub(s.CreationTimestamp.Time) <= s.Options.Drain.SystemPodTimeout && len(s.budgets.matching(s.Pod)) == 0,
 		block, "is a system pod without a PodDisruptionBudget")
 }
 
 // annotatedUnsafe is R10.
-func (s subject) annotatedUnsafe() (outcome, string) {
+func (s *subject) annotatedUnsafe() (outcome, string) {
 	return when(s.Annotations[safeToEvictAnnotation] == "false", block, "is annotated "+safeToEvictAnnotation+"=false")
 }
 
 // localStorage is R11.
-func (s subject) localStorage() (outcome, string) {
+func (s *subject) localStorage() (outcome, string) {
 	for i := range s.Spec.Volumes {
 		volume := &s.Spec.Volumes[i]
 		onDisk := volume.HostPath != nil || volume.EmptyDir != nil && volume.EmptyDir.Medium != corev1.StorageMediumMemory
@@ -203,7 +204,7 @@ func (s subject) localStorage() (outcome, string) {
 }
 
 // budgetSpent is R12.
-func (s subject) budgetSpent() (outcome, string) {
+func (s *subject) budgetSpent() (outcome, string) {
 	for _, match := range s.budgets.matching(s.Pod) {
 		if match.left <= 0 {
 			return block, "is covered by PodDisruptionBudget " + match.name + ", which allows no disruption"

@@ -27,6 +27,9 @@ type Option struct {
 	Template *cacontext.TemplateNodeInfo
 	Nodes    int
 	Pods     []Pod
+
+	// lot is drawn when first needed.
+	lot string
 }
 
 // Pod is a pod on an option's nodes.
@@ -118,8 +121,12 @@ func (c *Chain) Choose(ctx context.Context, round Round, options []*Option) *Opt
 		return nil
 	}
 	// The lot is drawn from the pods' UIDs: random to an operator, but the same for a leader that takes over.
-	lot := func(o *Option) string { return digest.Of([]string{o.GroupID, string(o.Pods[0].UID)}) }
-	return slices.MinFunc(options, func(a, b *Option) int { return cmp.Compare(lot(a), lot(b)) })
+	for _, o := range options {
+		if o.lot == "" {
+			o.lot = digest.Of([]string{o.GroupID, string(o.Pods[0].UID)})
+		}
+	}
+	return slices.MinFunc(options, func(a, b *Option) int { return cmp.Compare(a.lot, b.lot) })
 }
 
 func lowest(score func(*Option) float64) func(context.Context, Sources) (filter, error) {

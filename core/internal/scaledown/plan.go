@@ -40,6 +40,8 @@ type Unneeded struct {
 	// finishing is a pod that the node must outlast, or nil.
 	finishing *corev1.Pod
 	overdraws bool
+	// reviewed is how many pods the node had when the drain rules were last applied.
+	reviewed int
 }
 
 // Empty reports whether the node needs no drain.

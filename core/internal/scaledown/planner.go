@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -128,10 +127,13 @@ func (p *Planner) keepTimers(cluster *observed.Cluster, plan *Plan) {
 	wasDue, wasSkipped := p.due, p.skippedAt
 	p.since, p.due, p.skippedAt = map[types.UID]time.Time{}, map[types.UID]time.Time{}, map[types.UID]time.Time{}
 	for _, node := range plan.Unneeded {
-		// A node whose removal fails starts over, so that it cannot keep the others waiting.
-		if delete(wasDue, node.UID); !slices.Contains(plan.Removals, node) {
-			p.since[node.UID], p.due[node.UID] = node.Since, node.Due
-		}
+		delete(wasDue, node.UID)
+		p.since[node.UID], p.due[node.UID] = node.Since, node.Due
+	}
+	// A node whose removal fails starts over, so that it cannot keep the others waiting.
+	for _, node := range plan.Removals {
+		delete(p.since, node.UID)
+		delete(p.due, node.UID)
 	}
 	for _, node := range cluster.Nodes {
 		if due, ok := wasDue[node.UID]; ok && cluster.Now.After(due) {

@@ -103,12 +103,13 @@ func (p *Planner) screen(node *observed.Node, cluster *observed.Cluster) (utiliz
 }
 
 func (p *Planner) measure(node *observed.Node, now time.Time) (utilization.Utilization, error) {
-	var counted, ignored []*simulator.Pod
+	var ignored []*simulator.Pod
+	counted := make([]*simulator.Pod, 0, len(node.Sim.Pods()))
 	for _, pod := range node.Sim.Pods() {
 		switch {
-		case node.Group.Options.IgnoreDaemonSets && podkind.Daemon(pod.Pod), p.options.ScaleDown.IgnoreMirrorPods && podkind.Mirror(pod.Pod):
+		case pod.Resident() && (node.Group.Options.IgnoreDaemonSets && podkind.Daemon(pod.Pod) || p.options.ScaleDown.IgnoreMirrorPods && podkind.Mirror(pod.Pod)):
 			ignored = append(ignored, pod)
-		case !drain.LongTerminating(pod.Pod, now):
+		case !pod.Terminating() || !drain.LongTerminating(pod.Pod, now):
 			counted = append(counted, pod)
 		}
 	}
@@ -126,7 +127,7 @@ func (p *Planner) review(node *Unneeded, budgets *drain.Budgets, now time.Time, 
 		p.refuse(node, Kept{BlockedByPod, review.Blocked()}, now, plan)
 		return false
 	}
-	node.Pods, node.finishing = review.Move, nil
+	node.Pods, node.finishing, node.reviewed = review.Move, nil, len(pods)
 	if len(review.Finishing) > 0 {
 		node.finishing = review.Finishing[0]
 	}
@@ -151,8 +152,8 @@ func (p *Planner) simulate(ctx context.Context, cluster *observed.Cluster, candi
 			plan.Kept[node.Name] = Kept{Reason: NotReached}
 			continue
 		}
-		// Earlier candidates have spent budgets, and may have moved pods here.
-		if !p.review(node, budgets, cluster.Now, plan) {
+		// Earlier candidates may have spent budgets, or moved pods here.
+		if (budgets.Spent() || len(node.Sim.Pods()) != node.reviewed) && !p.review(node, budgets, cluster.Now, plan) {
 			continue
 		}
 		if stuck := p.vacate(ctx, node, search, cluster.Now); stuck != nil {

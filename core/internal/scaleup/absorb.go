@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -109,8 +110,19 @@ func (l *Loop) seat(ctx context.Context, pods []*simulator.Pod, guide *seating) 
 	if guide != nil {
 		pods = l.replay(ctx, pods, guide)
 	}
-	classes := l.classify(pods)
-	fill(ctx, l.snapshot.NewFirstFit(l.open), classes, func(c *class, node *simulator.Node) { l.seating.add(c.pods[0], node) })
+	classes, deferred := l.rota.turn(l.classify(pods), len(l.open), len(l.Cluster.Groups))
+	search, began := l.snapshot.NewFirstFit(l.open), time.Now()
+	placed := func(c *class, node *simulator.Node) { l.seating.add(c.pods[0], node) }
+	for i := range classes {
+		// A pod that has not been offered the room there is must not cause an order.
+		if i > 0 && time.Since(began) > l.options.ScaleUp.RoundBudget {
+			classes, deferred = classes[:i], slices.Concat(deferred, classes[i:])
+			break
+		}
+		fill(ctx, search, classes[i:i+1], placed)
+	}
+	fill(ctx, search, classes, placed)
+	l.deferred = deferred
 	return slices.DeleteFunc(classes, func(c *class) bool { return len(c.pods) == 0 })
 }
 

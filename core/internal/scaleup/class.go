@@ -19,12 +19,17 @@ type class struct {
 	// sample stays when pods runs empty.
 	sample  *simulator.Pod
 	devices int64
+	// unhelped is set once no group is found to take the pods.
+	unhelped bool
 }
 
 // classify returns classes with the highest priority first, and within one priority the hardest to place.
 func (p *Planner) classify(pods []*simulator.Pod) []*class {
 	var classes []*class
 	byKey := map[simulator.Class]*class{}
+	for _, pod := range pods {
+		p.snapshot.Expect(pod.Pod)
+	}
 	for _, pod := range pods {
 		key := p.snapshot.ClassOf(pod)
 		if byKey[key] == nil {

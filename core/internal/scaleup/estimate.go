@@ -40,6 +40,8 @@ func (p *packing) judge(ctx context.Context, g *candidate, classes []*class) {
 		}
 		g.fits[c] = p.try(ctx, c.pods[0], node)
 	}
+	g.takes = slices.DeleteFunc(slices.Clone(classes), func(c *class) bool { return !g.fits[c].ok() })
+	slices.SortStableFunc(g.takes, func(a, b *class) int { return cmp.Compare(g.fits[b].size, g.fits[a].size) })
 }
 
 func (p *Planner) try(ctx context.Context, pod *simulator.Pod, node *simulator.Node) fit {
@@ -59,6 +61,47 @@ type option struct {
 	sharers []*candidate
 	nodes   int
 	steps   []step
+	offered *expander.Option
+
+	// limit and work are what the estimate was made from.
+	limit int
+	work  []work
+}
+
+// work is a class as one round sees it.
+type work struct {
+	*class
+	waiting int
+	mayOpen bool
+}
+
+// optionOf makes no estimate that an earlier round, or a group with the same nodes under other labels, has made.
+func (p *packing) optionOf(ctx context.Context, g *candidate, mayOpen func(*class) bool) *option {
+	if len(g.takes) == 0 {
+		return &option{}
+	}
+	o, local := &option{group: g, sharers: p.sharers(g, g.takes)}, !p.entangled
+	o.limit = p.sharedLimit(o.sharers)
+	for _, c := range g.takes {
+		o.work, local = append(o.work, work{c, len(c.pods), mayOpen(c)}), local && c.key.Local()
+	}
+	if g.build == "" {
+		g.build = g.template.Build()
+	}
+	if last := g.estimated; local && last.answers(o) && slices.Equal(last.sharers, o.sharers) {
+		return last
+	} else if twin := p.latest[g.build]; local && twin.answers(o) {
+		o.nodes, o.steps = twin.nodes, twin.steps
+	} else {
+		p.estimate(ctx, o)
+	}
+	g.estimated, p.latest[g.build] = o, o
+	return o
+}
+
+// answers reports whether an estimate, which may be nil, holds for another option on the same build of node.
+func (o *option) answers(other *option) bool {
+	return o != nil && slices.Equal(o.work, other.work) && (o.limit == other.limit || o.nodes < min(o.limit, other.limit))
 }
 
 // step places the next pod of a class on the option's n-th node, or on a node that is not the option's.
@@ -69,24 +112,14 @@ type step struct {
 }
 
 // estimate packs the classes that fit the group, largest first, onto new nodes (U3 to U5).
-func (p *packing) estimate(ctx context.Context, g *candidate, classes []*class, mayOpen func(*class) bool) *option {
+func (p *packing) estimate(ctx context.Context, o *option) {
 	defer p.snapshot.Rollback(p.snapshot.Mark())
-	classes = slices.DeleteFunc(slices.Clone(classes), func(c *class) bool { return !g.fits[c].ok() })
-	if len(classes) == 0 {
-		return &option{}
-	}
 	defer p.metrics.Time("scaleUp:estimate")()
-	p.observeVariety(g, classes)
-	slices.SortStableFunc(classes, func(a, b *class) int { return cmp.Compare(g.fits[b].size, g.fits[a].size) })
-	// Classes that only fill gaps go last, when there are gaps to fill.
-	classes = slices.Concat(
-		slices.DeleteFunc(slices.Clone(classes), func(c *class) bool { return !mayOpen(c) }),
-		slices.DeleteFunc(classes, mayOpen))
-
-	o, began := &option{group: g, sharers: p.sharers(g, classes)}, time.Now()
-	limit := p.sharedLimit(o.sharers)
+	g, began := o.group, time.Now()
+	p.observeVariety(g)
 	own, index := p.snapshot.NewFirstFit(nil), map[*simulator.Node]int{}
-	place := func(c *class, pod *simulator.Pod) bool {
+	place := func(w work, pod *simulator.Pod) bool {
+		c := w.class
 		node := own.Place(ctx, pod, c.key)
 		if node == nil && !c.key.Monotone() && o.nodes > 0 {
 			// The pods placed so far may have made room for this one in another domain (U4).
@@ -97,7 +130,7 @@ func (p *packing) estimate(ctx context.Context, g *candidate, classes []*class, 
 		}
 		if node == nil {
 			budget := p.options.ScaleUp.EstimateBudget
-			if o.nodes == limit || !mayOpen(c) || o.nodes > 0 && budget > 0 && time.Since(began) > budget {
+			if o.nodes == o.limit || !w.mayOpen || o.nodes > 0 && budget > 0 && time.Since(began) > budget {
 				return false
 			}
 			if node = p.onFreshNode(ctx, pod, &g.template.Template); node == nil {
@@ -109,14 +142,14 @@ func (p *packing) estimate(ctx context.Context, g *candidate, classes []*class, 
 		o.steps = append(o.steps, step{class: c, node: index[node]})
 		return true
 	}
-	for _, c := range classes {
-		for _, pod := range c.pods {
-			if !place(c, pod) {
-				break
+	// Classes that only fill gaps go last, when there are gaps to fill.
+	for _, opens := range []bool{true, false} {
+		for _, w := range o.work {
+			for i := 0; w.mayOpen == opens && i < w.waiting && place(w, w.pods[i]); {
+				i++
 			}
 		}
 	}
-	return o
 }
 
 // onFreshNode adds a node with the pod on it. If the pod does not fit, it changes nothing and returns nil.
@@ -147,10 +180,10 @@ func (o *option) offer() *expander.Option {
 	return offer
 }
 
-func (p *packing) observeVariety(g *candidate, classes []*class) {
+func (p *packing) observeVariety(g *candidate) {
 	namespaces := sets.New[string]()
-	for _, c := range classes {
+	for _, c := range g.takes {
 		namespaces.Insert(c.sample.Namespace)
 	}
-	p.metrics.ObserveVariety(g.template.Node, len(classes), namespaces.Len())
+	p.metrics.ObserveVariety(g.template.Node, len(g.takes), namespaces.Len())
 }

@@ -27,6 +27,10 @@ type packing struct {
 	ledger *limits.Ledger
 	// owner is the group of each planned node.
 	owner map[*simulator.Node]*candidate
+	// entangled means that a pod placed in one round can change the estimate of a class that is local.
+	entangled bool
+	// latest holds the last option for each build of node.
+	latest map[string]*option
 }
 
 // candidate is a group with its part of the plan.
@@ -39,6 +43,11 @@ type candidate struct {
 	room   int
 	barred string
 	fits   map[*class]fit
+	// takes are the classes that fit, largest first, as of the last time that they were judged.
+	takes []*class
+	// estimated is the option of an earlier round.
+	estimated *option
+	build     string
 
 	// alike is found on first use.
 	alike []*candidate
@@ -50,7 +59,9 @@ type candidate struct {
 }
 
 func (l *Loop) newPacking(classes []*class, open []*simulator.Node, result *seating) *packing {
-	p := &packing{Loop: l, classes: classes, elsewhere: l.snapshot.NewFirstFit(open), result: result, owner: map[*simulator.Node]*candidate{}}
+	p := &packing{Loop: l, classes: classes, elsewhere: l.snapshot.NewFirstFit(open), result: result}
+	p.owner, p.latest = map[*simulator.Node]*candidate{}, map[string]*option{}
+	p.entangled = l.residentsRepel || slices.ContainsFunc(classes, func(c *class) bool { return simulator.RepelsFromAfar(c.sample.Pod) })
 	for _, group := range l.Cluster.Groups {
 		p.groups = append(p.groups, &candidate{Group: group, template: l.Templates[group.ID()], size: group.Target, fits: map[*class]fit{}})
 	}
@@ -152,7 +163,10 @@ func (p *packing) run(ctx context.Context, allGroups bool) {
 func (p *packing) choose(ctx context.Context, options []*option) *option {
 	offers := make([]*expander.Option, len(options))
 	for i, o := range options {
-		offers[i] = o.offer()
+		if o.offered == nil {
+			o.offered = o.offer()
+		}
+		offers[i] = o.offered
 	}
 	round := expander.Round{Now: p.Cluster.Now, ClusterSize: len(p.Cluster.Nodes), Templates: p.Templates}
 	if i := slices.Index(offers, p.expander.Choose(ctx, round, slices.Clone(offers))); i >= 0 {
@@ -177,11 +191,14 @@ func (p *packing) limit(g *candidate) int {
 func (p *packing) estimateAll(ctx context.Context) []*option {
 	began, classes := time.Now(), p.remaining()
 	usable := slices.DeleteFunc(slices.Clone(p.groups), func(g *candidate) bool { return p.limit(g) == 0 })
-	needsNoGPU := map[*class]bool{}
+	needsNoGPU, settled := map[*class]bool{}, !slices.ContainsFunc(classes, func(c *class) bool { return !c.key.Monotone() })
 	for _, g := range usable {
-		p.judge(ctx, g, classes)
-		for _, c := range classes {
-			needsNoGPU[c] = needsNoGPU[c] || g.template.GPUs == 0 && g.fits[c].ok()
+		if !settled || len(g.fits) == 0 {
+			p.judge(ctx, g, classes)
+		}
+		g.takes = slices.DeleteFunc(g.takes, func(c *class) bool { return len(c.pods) == 0 })
+		for _, c := range g.takes {
+			needsNoGPU[c] = needsNoGPU[c] || g.template.GPUs == 0
 		}
 	}
 	var options []*option
@@ -193,7 +210,7 @@ func (p *packing) estimateAll(ctx context.Context) []*option {
 		mayOpen := func(c *class) bool {
 			return !p.expander.LeadsWithLeastWaste() || g.template.GPUs == 0 || !needsNoGPU[c]
 		}
-		if o := p.estimate(ctx, g, classes, mayOpen); o.nodes > 0 {
+		if o := p.optionOf(ctx, g, mayOpen); o.nodes > 0 {
 			options = append(options, o)
 		}
 	}
@@ -263,23 +280,28 @@ func (p *packing) record(c *class, node *simulator.Node) {
 
 func (p *packing) verdicts(ctx context.Context) (considered, unhelped []Unhelped) {
 	judgeAll := p.options.ScaleUp.JudgeSkippedGroups
-	for _, g := range p.groups {
+	full := make([][]string, len(p.groups))
+	for i, g := range p.groups {
 		if judgeAll && g.template != nil {
 			p.judge(ctx, g, p.remaining())
 		}
+		if _, why := p.room(g); why != "" {
+			full[i] = []string{why}
+		}
 	}
 	for _, c := range p.classes {
-		entry := Unhelped{Pods: c.all}
-		for _, g := range p.groups {
+		entry := Unhelped{Pods: c.all, Verdicts: make([]Verdict, len(p.groups))}
+		for i, g := range p.groups {
 			reasons := g.fits[c].refusal
-			if _, why := p.room(g); why != "" && (!judgeAll || len(reasons) == 0) {
-				reasons = []string{why}
+			if full[i] != nil && (!judgeAll || len(reasons) == 0) {
+				reasons = full[i]
 			}
-			entry.Verdicts = append(entry.Verdicts, Verdict{Group: g.Group, Reasons: reasons})
+			entry.Verdicts[i] = Verdict{Group: g.Group, Reasons: reasons}
 		}
 		considered = append(considered, entry)
 		// A group without a reason will take the pods in a later loop.
-		if len(c.pods) > 0 && !slices.ContainsFunc(entry.Verdicts, func(v Verdict) bool { return len(v.Reasons) == 0 }) {
+		c.unhelped = len(c.pods) > 0 && !slices.ContainsFunc(entry.Verdicts, func(v Verdict) bool { return len(v.Reasons) == 0 })
+		if c.unhelped {
 			unhelped = append(unhelped, Unhelped{Pods: c.pods, Verdicts: entry.Verdicts})
 		}
 	}

@@ -16,6 +16,8 @@ type Plan struct {
 	// Considered are all pods that fitted no node that exists or is on its way, and were old enough to cause growth.
 	// Unhelped are those of them that no group will take.
 	Considered, Unhelped []Unhelped
+	// Deferred are left to a later loop, for lack of time or because they wait their turn among many unhelped pods.
+	Deferred []*simulator.Pod
 	// BrokenPromises were found in this loop.
 	BrokenPromises []BrokenPromise
 	// NodeLimitReached means that --max-nodes-total kept pods waiting.

@@ -26,6 +26,7 @@ type Planner struct {
 	promises []promise
 	stops    map[stopKey]*stop
 	probes   map[string]probe
+	rota     rota
 }
 
 // Input is what one loop knows.
@@ -50,11 +51,20 @@ type Loop struct {
 	upcoming map[string][]*simulator.Node
 	seating  *seating
 	broken   []BrokenPromise
+	deferred []*class
+	// residentsRepel means that a new node can keep pods off other nodes even when empty.
+	residentsRepel bool
 }
 
 // Begin adds the nodes that are on their way to the simulation (H7).
 func (p *Planner) Begin(ctx context.Context, in Input) *Loop {
 	l := &Loop{Planner: p, Input: in, upcoming: map[string][]*simulator.Node{}}
+	for _, template := range in.Templates {
+		for _, resident := range template.Residents {
+			p.snapshot.Expect(resident.Pod)
+			l.residentsRepel = l.residentsRepel || simulator.RepelsFromAfar(resident.Pod)
+		}
+	}
 	var starting []*simulator.Node
 	for _, node := range in.Cluster.Nodes {
 		switch {
@@ -83,7 +93,8 @@ func (l *Loop) Upcoming() []*simulator.Node {
 
 // Plan decides what to order for pods that Absorb left. The planned nodes and their pods stay in the simulation.
 func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
-	plan := Plan{BrokenPromises: l.broken}
+	plan := Plan{BrokenPromises: l.broken, Deferred: podsOf(l.deferred)}
+	l.rota.keep(l.deferred)
 	if len(pods) == 0 && !l.options.ScaleUp.EnforceMinSize {
 		plan.Seats = l.seats()
 		return plan
@@ -110,6 +121,7 @@ func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
 	}
 	plan.Seats = l.seats()
 	plan.Considered, plan.Unhelped = p.verdicts(ctx)
+	l.rota.note(p.classes)
 	plan.NodeLimitReached = p.ledger.NodeRoom() == 0 && len(p.remaining()) > 0
 	return plan
 }

@@ -13,7 +13,6 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
-	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
@@ -115,7 +114,7 @@ func (l *Loop) checkPromise(ctx context.Context, p promise, group *observed.Grou
 func (p *Planner) tryEmptied(ctx context.Context, pod *simulator.Pod, node *simulator.Node) (refusal []string) {
 	defer p.snapshot.Rollback(p.snapshot.Mark())
 	for _, other := range slices.Clone(node.Pods()) {
-		if !podkind.Resident(other.Pod) {
+		if !other.Resident() {
 			p.snapshot.Displace(node, other)
 		}
 	}

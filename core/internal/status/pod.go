@@ -56,6 +56,9 @@ func (v *view) findOutlooks() []*outlook {
 		}
 		byName[nameOf(pod.Pod)] = all[i]
 	}
+	for _, pod := range v.scaleUp.Deferred {
+		byName[nameOf(pod.Pod)].summary = "The last loop had no time for it; pods that no group takes are looked at in turns."
+	}
 	for _, class := range v.scaleUp.Considered {
 		for _, pod := range class.Pods {
 			o := byName[nameOf(pod.Pod)]

@@ -1,0 +1,31 @@
+package trim
+
+import (
+	"sync"
+
+	resourcev1 "k8s.io/api/resource/v1"
+)
+
+// devices remembers the parts of recent slices and claims, by their wire form.
+type devices struct {
+	mu    sync.Mutex
+	sizes recent[resourcev1.Device]
+	specs recent[resourcev1.ResourceClaimSpec]
+}
+
+func (d *devices) trimSlice(slice *resourcev1.ResourceSlice) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i := range slice.Spec.Devices {
+		device := &slice.Spec.Devices[i]
+		size := &resourcev1.Device{Capacity: device.Capacity, ConsumesCounters: device.ConsumesCounters}
+		size = d.sizes.share(size, size.Marshal)
+		device.Capacity, device.ConsumesCounters = size.Capacity, size.ConsumesCounters
+	}
+}
+
+func (d *devices) trimClaim(claim *resourcev1.ResourceClaim) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	claim.Spec = *d.specs.share(&claim.Spec, claim.Spec.Marshal)
+}

@@ -1,0 +1,94 @@
+package trim
+
+import (
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// pods remembers the parts of recent pods, by their wire form.
+type pods struct {
+	mu     sync.Mutex
+	metas  recent[metav1.ObjectMeta]
+	bodies recent[corev1.Pod]
+	// body is reused from pod to pod, since a list would otherwise make more garbage than it keeps.
+	body corev1.Pod
+}
+
+// trim may see a pod twice, so it writes nothing that pods share. A pod without a node stays whole, since expanders
+// and providers outside the process are shown it.
+func (p *pods) trim(pod *corev1.Pod) {
+	if pod.Spec.NodeName != "" {
+		dropRuntime(pod)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+
+	meta := &metav1.ObjectMeta{
+		Namespace: pod.Namespace, GenerateName: pod.GenerateName, Labels: pod.Labels, Annotations: pod.Annotations, OwnerReferences: pod.OwnerReferences,
+	}
+	meta = p.metas.share(meta, meta.Marshal)
+	pod.Namespace, pod.GenerateName, pod.OwnerReferences = meta.Namespace, meta.GenerateName, meta.OwnerReferences
+	pod.Labels, pod.Annotations = meta.Labels, meta.Annotations
+
+	own := corev1.Pod{Spec: pod.Spec, Status: pod.Status}
+	p.body = own
+	copyIndividual(&p.body, &corev1.Pod{})
+	body := p.bodies.share(&p.body, p.body.Marshal)
+	pod.Spec, pod.Status = body.Spec, body.Status
+	copyIndividual(pod, &own)
+}
+
+// copyIndividual copies the fields in which the replicas of one controller differ.
+func copyIndividual(to, from *corev1.Pod) {
+	to.Spec.NodeName, to.Spec.Hostname, to.Spec.Volumes = from.Spec.NodeName, from.Spec.Hostname, from.Spec.Volumes
+	to.Status.Conditions, to.Status.ResourceClaimStatuses = from.Status.Conditions, from.Status.ResourceClaimStatuses
+}
+
+// dropRuntime removes what matters only to the kubelet and to the pod's own programs.
+func dropRuntime(pod *corev1.Pod) {
+	spec, status := &pod.Spec, pod.Status
+	spec.InitContainers, spec.Containers, spec.EphemeralContainers = containers(spec.InitContainers), containers(spec.Containers), nil
+	spec.Volumes = only(spec.Volumes, func(v *corev1.Volume) bool {
+		return v.Projected == nil && v.Secret == nil && v.ConfigMap == nil && v.DownwardAPI == nil
+	})
+	pod.Status = corev1.PodStatus{
+		Phase: status.Phase, Resources: status.Resources, AllocatedResources: status.AllocatedResources,
+		Conditions:            only(status.Conditions, func(c *corev1.PodCondition) bool { return c.Type == corev1.PodResizePending }),
+		InitContainerStatuses: statuses(status.InitContainerStatuses), ContainerStatuses: statuses(status.ContainerStatuses),
+		ResourceClaimStatuses: status.ResourceClaimStatuses, ExtendedResourceClaimStatus: status.ExtendedResourceClaimStatus,
+		NodeAllocatableResourceClaimStatuses: status.NodeAllocatableResourceClaimStatuses,
+	}
+}
+
+func containers(whole []corev1.Container) []corev1.Container {
+	kept := slices.Clone(whole)
+	for i := range kept {
+		c := &kept[i]
+		c.Command, c.Args, c.Env, c.EnvFrom = nil, nil, nil, nil
+		c.LivenessProbe, c.ReadinessProbe, c.StartupProbe, c.Lifecycle = nil, nil, nil, nil
+		// These options need a node that declares support for them.
+		c.VolumeMounts = only(c.VolumeMounts, func(m *corev1.VolumeMount) bool { return len(m.BindMountOptions) > 0 })
+	}
+	return kept
+}
+
+// statuses keeps what a resize under way makes a container hold.
+func statuses(whole []corev1.ContainerStatus) (kept []corev1.ContainerStatus) {
+	for i := range whole {
+		kept = append(kept, corev1.ContainerStatus{Name: whole[i].Name, Resources: whole[i].Resources, AllocatedResources: whole[i].AllocatedResources})
+	}
+	return kept
+}
+
+// only returns a new list, so that the memory of the old one is freed.
+func only[T any](all []T, keep func(*T) bool) (kept []T) {
+	for i := range all {
+		if keep(&all[i]) {
+			kept = append(kept, all[i])
+		}
+	}
+	return kept
+}

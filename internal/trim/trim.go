@@ -1,0 +1,56 @@
+// Package trim shrinks the objects that informers keep. It drops what no decision reads, and lets like pods share
+// the rest, which is safe since cached objects are never modified.
+package trim
+
+import (
+	"errors"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/informers"
+)
+
+// Install must precede the factory's start. With dra, it covers slices and claims too.
+func Install(factory informers.SharedInformerFactory, dra bool) error {
+	var errDRA error
+	if dra {
+		resources, shared := factory.Resource().V1(), new(devices)
+		errDRA = errors.Join(resources.ResourceSlices().Informer().SetTransform(transform(shared.trimSlice)),
+			resources.ResourceClaims().Informer().SetTransform(transform(shared.trimClaim)))
+	}
+	return errors.Join(errDRA,
+		factory.Core().V1().Pods().Informer().SetTransform(transform(new(pods).trim)),
+		factory.Core().V1().Nodes().Informer().SetTransform(transform(func(node *corev1.Node) { node.Status.Images = nil })),
+		// Each revision of a Deployment leaves one behind.
+		factory.Apps().V1().ReplicaSets().Informer().SetTransform(transform(func(set *appsv1.ReplicaSet) {
+			set.Annotations, set.Spec.Template = nil, corev1.PodTemplateSpec{}
+		})))
+}
+
+func transform[T metav1.Object](trim func(T)) func(any) (any, error) {
+	return func(object any) (any, error) {
+		if typed, ok := object.(T); ok {
+			typed.SetManagedFields(nil)
+			trim(typed)
+		}
+		return object, nil
+	}
+}
+
+type recent[T any] map[string]*T
+
+// share returns an earlier value that is equal to this one, if it knows of any.
+func (r *recent[T]) share(value *T, marshal func() ([]byte, error)) *T {
+	// A list brings a controller's pods one after another, so forgetting costs few copies.
+	const capacity = 1024
+	data, _ := marshal() // generated code that cannot fail
+	if earlier := (*r)[string(data)]; earlier != nil {
+		return earlier
+	}
+	if len(*r)%capacity == 0 {
+		*r = recent[T]{}
+	}
+	(*r)[string(data)] = new(*value)
+	return value
+}
