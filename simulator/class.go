@@ -101,7 +101,7 @@ func (s *Snapshot) specKey(pod *Pod) string {
 			essence.Name = pod.Name // its claim is named after the pod
 		}
 	}
-	pod.specKey, pod.keyedAt = fingerprint(&essence)+featuresNeeded(pod.Pod), len(s.repelledLabels)
+	pod.specKey, pod.keyedAt = fingerprint(&essence), len(s.repelledLabels)
 	pod.monotone = !dependsOnNeighbours(pod.Pod)
 	return pod.specKey
 }

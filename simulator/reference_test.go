@@ -162,7 +162,7 @@ func (c *cluster) compare(s *Snapshot, pod *Pod, node *Node, want *fwk.Status) {
 	}
 	// The scheduler checks declared features last, and counters come after them here.
 	counted := want.IsRejected() && (want.Plugin() == names.PodTopologySpread || want.Plugin() == names.InterPodAffinity)
-	if counted && featuresNeeded(pod.Pod) == "" && refusal.String() != want.Message() {
+	if counted && len(pod.Spec.Containers[0].VolumeMounts) == 0 && refusal.String() != want.Message() {
 		c.t.Errorf("pod %s on %s: the reason is %q, want %q", pod.Name, node.Name(), refusal, want.Message())
 	}
 }

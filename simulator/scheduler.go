@@ -10,8 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
-	"k8s.io/component-helpers/nodedeclaredfeatures"
-	nodefeatures "k8s.io/component-helpers/nodedeclaredfeatures/features"
 	"k8s.io/klog/v2"
 	fwk "k8s.io/kube-scheduler/framework"
 	schedulerconfig "k8s.io/kubernetes/pkg/scheduler/apis/config"
@@ -111,16 +109,6 @@ func (s *scheduler) allowShortcuts(profile *schedulerconfig.KubeSchedulerProfile
 	s.countsDomains = runs(names.PodTopologySpread) && runs(names.InterPodAffinity) && !s.spreadsByDefault &&
 		gates.EnableMatchLabelKeysInPodTopologySpread && gates.EnableNodeInclusionPolicyInPodTopologySpread && !gates.EnableInterPodAffinityHostnameFastPath
 	s.comparesTolerations = gates.EnableTaintTolerationComparisonOperators
-}
-
-// featuresNeeded lists the features that a node must declare to run the pod.
-func featuresNeeded(pod *corev1.Pod) (needed string) {
-	for _, f := range nodefeatures.AllFeatures {
-		if f.InferForScheduling(&nodedeclaredfeatures.PodInfo{Spec: &pod.Spec}) {
-			needed += "+" + f.Name()
-		}
-	}
-	return needed
 }
 
 // standby is a plugin that runs only for the pods that counters do not cover.

@@ -31,8 +31,15 @@ func schedulingContainers(containers []corev1.Container) []corev1.Container {
 				hostPorts = append(hostPorts, port)
 			}
 		}
+		// These options need a node that declares support for them.
+		var mounts []corev1.VolumeMount
+		for _, mount := range c.VolumeMounts {
+			if len(mount.BindMountOptions) > 0 {
+				mounts = append(mounts, corev1.VolumeMount{BindMountOptions: mount.BindMountOptions})
+			}
+		}
 		kept = append(kept, corev1.Container{
-			Name: c.Name, Resources: c.Resources, Ports: hostPorts,
+			Name: c.Name, Resources: c.Resources, Ports: hostPorts, VolumeMounts: mounts,
 			RestartPolicy: c.RestartPolicy, RestartPolicyRules: c.RestartPolicyRules,
 		})
 	}

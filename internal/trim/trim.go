@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
+	"k8s.io/utils/ptr"
 )
 
 // Install must precede the factory's start. With dra, it covers slices and claims too.
@@ -22,10 +23,14 @@ func Install(factory informers.SharedInformerFactory, dra bool) error {
 	return errors.Join(errDRA,
 		factory.Core().V1().Pods().Informer().SetTransform(transform(new(pods).trim)),
 		factory.Core().V1().Nodes().Informer().SetTransform(transform(func(node *corev1.Node) { node.Status.Images = nil })),
-		// Each revision of a Deployment leaves one behind.
-		factory.Apps().V1().ReplicaSets().Informer().SetTransform(transform(func(set *appsv1.ReplicaSet) {
-			set.Annotations, set.Spec.Template = nil, corev1.PodTemplateSpec{}
-		})))
+		factory.Apps().V1().ReplicaSets().Informer().SetTransform(transform(trimReplicaSet)))
+}
+
+// trimReplicaSet empties the old revisions of a Deployment. A saved snapshot needs the template of one with pods.
+func trimReplicaSet(set *appsv1.ReplicaSet) {
+	if ptr.Deref(set.Spec.Replicas, 1) == 0 && set.Status.Replicas == 0 {
+		set.Annotations, set.Spec.Template = nil, corev1.PodTemplateSpec{}
+	}
 }
 
 func transform[T metav1.Object](trim func(T)) func(any) (any, error) {
