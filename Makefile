@@ -41,7 +41,7 @@ HELM_COMMAND := $(if $(HELM),$(if $(findstring /,$(HELM)),$(call absolute,$(HELM
 # Each end-to-end case has a control plane of its own. Two cores carry this many.
 E2E_PARALLEL ?= 4
 
-.PHONY: help build image dist controlplane test test-unit test-e2e lint lint-chart demo patch-series clean $(RELEASE_BINARIES)
+.PHONY: help build image dist controlplane test test-unit test-e2e bench lint lint-chart demo patch-series clean $(RELEASE_BINARIES)
 # The end-to-end cases have time limits, so nothing may compile beside them.
 .NOTPARALLEL:
 
@@ -78,6 +78,10 @@ test-unit: ## Run the unit tests with the race detector
 
 test-e2e: $(RIG_NEEDS) $(HELM_NEEDS) ## Run the end-to-end tests (RUN=regexp picks cases)
 	$(RIG_ENV) HELM="$(HELM_COMMAND)" go test -tags e2e -v -count 1 -timeout 30m -parallel $(E2E_PARALLEL) -run '$(value RUN)' ./test/e2e
+
+bench: $(RIG_NEEDS) ## Measure the binary on a large cluster, beside another if PEER='path flags' is given (NODES=, WORKLOADS=)
+	$(RIG_ENV) go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 0 ./test/bench \
+		$(if $(PEER),-peer '$(call absolute,$(PEER))') $(if $(NODES),-nodes $(NODES)) $(if $(WORKLOADS),-workloads $(WORKLOADS))
 
 lint: $(GOLANGCI_LINT) lint-chart ## Run go vet and golangci-lint on all code, and helm lint
 	@for module in . $(dir $(wildcard hack/*/go.mod)); do \

@@ -42,12 +42,21 @@ func Launch(t T, kubeconfig string, flags ...string) *Autoscaler {
 	if binary == "" {
 		t.Fatalf("set AUTOSCALER to the binary under test, or use make")
 	}
-	address, status := reserveAddress(t), reserveAddress(t)
+	status := reserveAddress(t)
+	a := LaunchBinary(t, binary, kubeconfig, append([]string{"--status-address=" + status}, flags...)...)
+	a.StatusURL = "http://" + status + "/"
+	return a
+}
+
+// LaunchBinary is Launch for any autoscaler: it passes only flags that upstream's has too.
+func LaunchBinary(t T, binary, kubeconfig string, flags ...string) *Autoscaler {
+	t.Helper()
+	address := reserveAddress(t)
 	args := append([]string{
-		"--cloud-provider=coreweave", "--kubeconfig=" + kubeconfig, "--address=" + address, "--status-address=" + status,
+		"--cloud-provider=coreweave", "--kubeconfig=" + kubeconfig, "--address=" + address,
 		"--leader-elect=false", "--scan-interval=1s", "--kube-client-qps=100", "--kube-client-burst=200", "--v=1",
 	}, flags...)
-	a := &Autoscaler{process: spawn(t, binary, args...), URL: "http://" + address, StatusURL: "http://" + status + "/"}
+	a := &Autoscaler{process: spawn(t, binary, args...), URL: "http://" + address}
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("the autoscaler's last lines:\n%s", a.Tail(40))
