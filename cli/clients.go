@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	apiversion "k8s.io/apimachinery/pkg/version"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -36,6 +37,7 @@ type clients struct {
 	config                                        *rest.Config
 	kube, housekeeping, events, election, watcher kubernetes.Interface
 	informers                                     informers.SharedInformerFactory
+	dynamic                                       dynamic.Interface
 }
 
 // requestTimeout keeps a connection that has gone silent from holding a loop or a drain for ever.
@@ -62,6 +64,11 @@ func connect(ctx context.Context, s clientSettings) (*clients, error) {
 		if *target, err = kubernetes.NewForConfig(own); err != nil {
 			return nil, fmt.Errorf("building a client for %s: %w", config.Host, err)
 		}
+	}
+	custom := rest.CopyConfig(config)
+	custom.Burst = max(custom.Burst, startupBurst)
+	if c.dynamic, err = dynamic.NewForConfig(custom); err != nil {
+		return nil, fmt.Errorf("building a client for %s: %w", config.Host, err)
 	}
 	if s.readOnly {
 		c.housekeeping = access.ByTrying(c.housekeeping)

@@ -86,6 +86,7 @@ func addDecisionFlags(f *pflag.FlagSet, o *config.Options) {
 	addScaleDownFlags(f, o)
 	addRemovalFlags(f, o)
 	addBalancingFlags(f, &o.ScaleUp.Balancing)
+	addBatchFlags(f, o)
 }
 
 func (s *settings) addProcessFlags(f *pflag.FlagSet) {
@@ -239,4 +240,20 @@ func addRemovalFlags(f *pflag.FlagSet, o *config.Options) {
 	f.BoolVar(&r.EvictDaemonsFromEmpty, "daemonset-eviction-for-empty-nodes", false, "Evict DaemonSet pods from an empty node.")
 	f.BoolVar(&r.EvictDaemonsFromOccupied, "daemonset-eviction-for-occupied-nodes", r.EvictDaemonsFromOccupied, "Evict DaemonSet pods at the end of a drain.")
 	f.DurationVar(&r.DelayAnnotationTimeout, "node-deletion-delay-timeout", r.DelayAnnotationTimeout, "Longest wait for delay-deletion annotations to leave a node.")
+}
+
+func addBatchFlags(f *pflag.FlagSet, o *config.Options) {
+	r := &o.Requests
+	f.BoolVar(&r.Enabled, "enable-provisioning-requests", false, "Answer ProvisioningRequests.")
+	f.BoolVar(&r.WaitForNodes, "provisioning-request-wait-for-nodes", r.WaitForNodes, "An atomic request is Provisioned once its nodes are ready with their devices. If false, once they are ordered.")
+	f.DurationVar(&r.InitialBackoff, "provisioning-request-initial-backoff-time", r.InitialBackoff, "Wait before a request that found no room is tried again.")
+	f.DurationVar(&r.MaxBackoff, "provisioning-request-max-backoff-time", r.MaxBackoff, "The most that this wait doubles to.")
+	f.BoolVar(&r.Batch, "check-capacity-batch-processing", false, "Answer several check-capacity requests in one loop.")
+	f.IntVar(&r.BatchSize, "check-capacity-provisioning-request-max-batch-size", r.BatchSize, "The most requests in such a batch.")
+	f.DurationVar(&r.BatchTimebox, "check-capacity-provisioning-request-batch-timebox", r.BatchTimebox, "Time after which a batch takes no further request.")
+	f.StringVar(&r.Instance, "check-capacity-processor-instance", "", "Answer only the check-capacity requests that are addressed to this name.")
+	f.BoolVar(&o.Buffers.Controller, "capacity-buffer-controller-enabled", false, "Resolve each CapacityBuffer's spec into its status.")
+	f.BoolVar(&o.Buffers.Injection, "capacity-buffer-pod-injection-enabled", false, "Keep spare room for the CapacityBuffers whose status is ready.")
+	f.BoolVar(&o.Buffers.Admit, "capacity-buffer-pod-dry-run-enabled", o.Buffers.Admit, "Pass a buffer's template through a dry-run pod creation, so that webhooks and LimitRanges apply.")
+	f.BoolVar(&o.Quotas, "capacity-quotas-enabled", false, "Obey CapacityQuotas, and report their use.")
 }

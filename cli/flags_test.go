@@ -100,7 +100,6 @@ func TestBadFlagsNameTheCause(t *testing.T) {
 		"--estimator=basic":                      "the only one is binpacking",
 		"--predicate-parallelism=0":              "at least 1",
 		"--max-drain-parallelism=-1":             "--max-drain-parallelism must not be negative",
-		"--enable-provisioning-requests":         "lacks ProvisioningRequests",
 		"--feature-gates=NoSuchGate=true":        "NoSuchGate",
 		"--leader-elect-resource-lock=endpoints": "must be leases",
 		"--scheduler-config-file=absent.yaml":    "absent.yaml",

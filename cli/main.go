@@ -100,7 +100,7 @@ func run(ctx context.Context, s *settings) error {
 	}
 	work := func(ctx context.Context) error {
 		autoscaler, err := core.New(ctx, s.options, core.Dependencies{
-			Provider: provider, Kube: clients.kube, Housekeeping: clients.housekeeping,
+			Provider: provider, Kube: clients.kube, Housekeeping: clients.housekeeping, Dynamic: clients.dynamic,
 			Informers: clients.informers, Watcher: clients.watcher, Recorder: recorder, Metrics: registry, Snapshots: snapshots,
 		})
 		if err != nil {

@@ -39,6 +39,10 @@ func Default() Options {
 			EvictDaemonsFromOccupied: true, DelayAnnotationTimeout: 2 * time.Minute,
 		},
 		Status: Status{WriteConfigMap: true, ConfigMap: "cluster-autoscaler-status"},
+		Requests: Requests{
+			WaitForNodes: true, InitialBackoff: time.Minute, MaxBackoff: 10 * time.Minute, BatchSize: 10, BatchTimebox: 10 * time.Second,
+		},
+		Buffers: Buffers{Admit: true},
 		GroupDefaults: Group{
 			UtilizationThreshold: 0.5, GPUUtilizationThreshold: 0.5,
 			UnneededTime: 10 * time.Minute, UnreadyTime: 20 * time.Minute,

@@ -27,6 +27,10 @@ type Options struct {
 	Drain     Drain
 	Removal   Removal
 	Status    Status
+	Requests  Requests
+	Buffers   Buffers
+	// Quotas enforces CapacityQuotas.
+	Quotas bool
 	// GroupDefaults apply to every node group.
 	GroupDefaults Group
 }
@@ -166,6 +170,27 @@ type Removal struct {
 type Band struct {
 	Priority        int32
 	MaxGraceSeconds int
+}
+
+// Requests tunes the answers to ProvisioningRequests.
+type Requests struct {
+	Enabled bool
+	// WaitForNodes keeps an atomic request from being Provisioned until its nodes are ready with their devices.
+	WaitForNodes               bool
+	InitialBackoff, MaxBackoff time.Duration
+	// Batch lets one loop answer up to BatchSize check-capacity requests, within BatchTimebox.
+	Batch        bool
+	BatchSize    int
+	BatchTimebox time.Duration
+	// Instance, if set, limits the process to the check-capacity requests that are addressed to it.
+	Instance string
+}
+
+// Buffers turns on the two halves of CapacityBuffers.
+type Buffers struct {
+	Controller, Injection bool
+	// Admit passes a buffer's template through a dry-run pod creation.
+	Admit bool
 }
 
 // Status controls what the autoscaler reports.

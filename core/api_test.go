@@ -46,7 +46,11 @@ func (w *world) newAPIServer() *fake.Clientset {
 		return filtered, list, nil
 	})
 	kube.PrependReactor("create", "pods", func(action k8stesting.Action) (bool, runtime.Object, error) {
-		return true, nil, w.evict(action.(k8stesting.CreateAction).GetObject().(*policyv1.Eviction))
+		object := action.(k8stesting.CreateAction).GetObject()
+		if pod, isPod := object.(*corev1.Pod); isPod {
+			return true, w.admit(pod, action.(k8stesting.CreateActionImpl).CreateOptions), nil
+		}
+		return true, nil, w.evict(object.(*policyv1.Eviction))
 	})
 	kube.PrependReactor("*", "*", func(action k8stesting.Action) (bool, runtime.Object, error) {
 		if action.GetVerb() == "delete" || action.GetVerb() == "patch" {
@@ -59,6 +63,18 @@ func (w *world) newAPIServer() *fake.Clientset {
 		return err != nil, nil, err
 	})
 	return kube
+}
+
+// admit gives a pod a sidecar and a token, as a webhook and the API server would.
+func (w *world) admit(pod *corev1.Pod, options metav1.CreateOptions) *corev1.Pod {
+	if len(options.DryRun) == 0 {
+		w.t.Error("the autoscaler created a pod")
+	}
+	pod = pod.DeepCopy()
+	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Name: "sidecar", Resources: corev1.ResourceRequirements{Requests: fixture.Resources("cpu=1")}})
+	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "kube-api-access-x", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{}}})
+	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "kube-api-access-x"}}
+	return pod
 }
 
 func (w *world) evict(eviction *policyv1.Eviction) error {
@@ -185,7 +201,7 @@ func (r recorder) Event(o runtime.Object, _, reason, message string) {
 	name := o.(metav1.Object).GetName()
 	r.w.events = append(r.w.events, fmt.Sprintf("%s %s: %s", reason, name, message))
 	// Invariant 1, for tests in which no order fails.
-	if reason == "TriggeredScaleUp" && r.w.ordered[name] && !r.w.ordersFail {
+	if _, isPod := o.(*corev1.Pod); isPod && reason == "TriggeredScaleUp" && r.w.ordered[name] && !r.w.ordersFail {
 		r.w.t.Errorf("pod %s was ordered for twice", name)
 	}
 	r.w.ordered[name] = r.w.ordered[name] || reason == "TriggeredScaleUp"

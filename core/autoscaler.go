@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -45,8 +46,10 @@ type Dependencies struct {
 	// Informers is started by New. Watcher is the client behind it, which has no request time-out.
 	Informers informers.SharedInformerFactory
 	Watcher   kubernetes.Interface
-	Recorder  record.EventRecorder
-	Metrics   prometheus.Registerer
+	// Dynamic reaches ProvisioningRequests, CapacityBuffers and CapacityQuotas. Without it they are left out.
+	Dynamic  dynamic.Interface
+	Recorder record.EventRecorder
+	Metrics  prometheus.Registerer
 	// Snapshots may be nil.
 	Snapshots *snapshotz.Endpoint
 }
@@ -71,6 +74,7 @@ type Autoscaler struct {
 	actuator  *actuator.Actuator
 	reporter  *report.Reporter
 	board     *status.Board
+	batch
 
 	// informers and storage are what a snapshot is saved from.
 	informers informers.SharedInformerFactory
@@ -98,6 +102,7 @@ func ValidateExpanders(ctx context.Context, options config.Options, provider clo
 
 // New starts watching the cluster, until ctx ends, and returns once it has seen all of it.
 func New(ctx context.Context, options config.Options, deps Dependencies) (*Autoscaler, error) {
+	options = withoutUnservable(ctx, options, deps)
 	grants, err := access.Survey(ctx, deps.Housekeeping, options)
 	if err != nil {
 		return nil, err
@@ -145,11 +150,17 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	a.actuator = actuator.New(a.AutoscalingContext, a.metrics, rules)
 	a.reporter = report.NewReporter(options, a.metrics, recorder, statusMap)
 	a.board = a.newBoard(deps.Informers)
+	if err := a.watchBatch(ctx, deps, grants); err != nil {
+		return nil, err
+	}
 	if err := a.watches.start(ctx); err != nil {
 		return nil, err
 	}
 	if !a.snapshot.WaitForFeed(ctx) {
 		return nil, ctx.Err()
+	}
+	if a.controller != nil {
+		go a.controller.Run(ctx)
 	}
 	return a, nil
 }

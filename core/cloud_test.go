@@ -45,6 +45,8 @@ type pool struct {
 	// soldOut orders never arrive. With a failure they say so, and with neverJoins they get a machine but no Node.
 	soldOut, neverJoins bool
 	failure             *cloudprovider.Failure
+	// stock, if above 0, is the most machines that the cloud has for the pool.
+	stock int
 	// byTaint makes the cloud take whichever node is tainted. keepsNodes makes it take none.
 	byTaint, keepsNodes bool
 	// These fail the calls. With lostReply the call takes effect first.
@@ -204,7 +206,7 @@ func (p *pool) group() cloudprovider.NodeGroup {
 
 // reconcile plays the cloud for one step.
 func (p *pool) reconcile() {
-	for ; !p.soldOut && p.staying() < p.target; p.serial++ {
+	for ; !p.soldOut && p.staying() < p.target && (p.stock == 0 || len(p.machines) < p.stock); p.serial++ {
 		p.machines[fmt.Sprint(p.name, "-", p.serial)] = time.Now().Add(bootTime)
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.machines)) {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/quotas"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/requests"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
@@ -12,7 +14,7 @@ import (
 
 // Outcome tells the caller when the next loop is worth running.
 type Outcome struct {
-	// Acted means that the loop ordered nodes or began a removal.
+	// Acted means that the loop ordered nodes, began a removal, or left requests waiting their turn.
 	Acted bool
 	// Next is when a pod that was too new to be served will be old enough, or zero.
 	Next time.Time
@@ -30,18 +32,23 @@ func (a *Autoscaler) RunOnce(ctx context.Context, now time.Time) (Outcome, error
 	for _, repair := range loop.State.Repairs {
 		a.actuator.Repair(ctx, repair)
 	}
-	var outcome Outcome
-	if a.mayScale(ctx, loop) {
-		due := a.planScaleUp(ctx, loop)
-		ordered := a.order(ctx, loop)
-		a.planScaleDown(ctx, loop, due.Gathering)
-		var removing bool
+	loop.Customs = quotas.Apply(ctx, a.quotas, a.Options, loop.Cluster, loop.Templates)
+	round, scaling := a.requests.Open(ctx, loop.Cluster), a.mayScale(ctx, loop)
+	var due processors.Due
+	var ordered, removing bool
+	if scaling {
+		due = a.planScaleUp(ctx, loop, round)
+		ordered = a.order(ctx, loop)
+	}
+	answers := round.Close(ctx, loop.ScaleUp.Orders, loop.Refusals)
+	loop.Customs = append(loop.Customs, answers.Reports...)
+	if scaling {
+		a.planScaleDown(ctx, loop, scaledown.Input{Paused: due.Gathering, Released: answers.Released})
 		removing, err = a.remove(ctx, loop)
-		outcome = Outcome{Acted: ordered || removing, Next: due.Next}
 	}
 	a.board.Publish(ctx, loop)
 	a.reporter.Publish(ctx, loop)
-	return outcome, err
+	return Outcome{Acted: ordered || removing || answers.More, Next: due.Next}, err
 }
 
 // mayScale applies L4 and L9.
@@ -67,11 +74,14 @@ func (a *Autoscaler) mayScale(ctx context.Context, loop *report.Loop) bool {
 	return false
 }
 
-func (a *Autoscaler) planScaleUp(ctx context.Context, loop *report.Loop) processors.Due {
+func (a *Autoscaler) planScaleUp(ctx context.Context, loop *report.Loop, round *requests.Round) processors.Due {
 	stop := a.metrics.Time("filterOutSchedulable")
 	loop.Pending = a.pods.Collect(a.snapshot, loop.Cluster)
+	gangs := round.Gangs()
+	spare, buffers := a.buffers.Inject(ctx, loop.Cluster.Now)
+	loop.Pending.Pods, loop.Customs = append(round.WithoutStoodIn(loop.Pending.Pods), spare...), append(loop.Customs, buffers...)
 	a.readiness.Anticipate(ctx, loop.Cluster.Nodes)
-	planning := a.scaleUp.Begin(ctx, scaleup.Input{Cluster: loop.Cluster, State: loop.State, Templates: loop.Templates})
+	planning := a.scaleUp.Begin(ctx, scaleup.Input{Cluster: loop.Cluster, State: loop.State, Templates: loop.Templates, Gangs: gangs})
 	if a.debugging != nil {
 		*a.debugging = *a.capture(loop, planning.Upcoming())
 	}
@@ -79,7 +89,7 @@ func (a *Autoscaler) planScaleUp(ctx context.Context, loop *report.Loop) process
 	if a.debugging != nil {
 		a.debugging.UnscheduledPodsCanBeScheduled = objectsOf(loop.Pending.Pods, unplaced)
 	}
-	due := a.pods.Due(unplaced, loop.Cluster.Now)
+	due := a.pods.Due(round.WithoutConsumers(unplaced), loop.Cluster.Now)
 	stop()
 
 	if len(due.Pods) > 0 {
@@ -111,12 +121,13 @@ func (a *Autoscaler) order(ctx context.Context, loop *report.Loop) (ordered bool
 	return ordered
 }
 
-func (a *Autoscaler) planScaleDown(ctx context.Context, loop *report.Loop, paused bool) {
+func (a *Autoscaler) planScaleDown(ctx context.Context, loop *report.Loop, in scaledown.Input) {
 	if !a.Options.ScaleDown.Enabled {
 		return
 	}
 	defer a.metrics.Time("findUnneeded")()
-	loop.ScaleDown = a.scaleDown.Plan(ctx, scaledown.Input{Cluster: loop.Cluster, Templates: loop.Templates, Underway: loop.Underway, Paused: paused})
+	in.Cluster, in.Templates, in.Underway = loop.Cluster, loop.Templates, loop.Underway
+	loop.ScaleDown = a.scaleDown.Plan(ctx, in)
 }
 
 func (a *Autoscaler) remove(ctx context.Context, loop *report.Loop) (removing bool, err error) {

@@ -91,7 +91,7 @@ func TestExplainFollowsAPodToItsNode(t *testing.T) {
 		w.wantAnswer(pod, "It is on node gpu-1")
 		w.wantAnswer("status", "4 of 4", "are starting None.")
 		w.wantAnswer("pod absent", `there is no pod "default/absent"`)
-		w.wantAnswer("volume x", "there are group, node, pod by name")
+		w.wantAnswer("volume x", "group, node, pod, provisioningrequest by name")
 	}, &pool{name: "cpu", max: 9, size: cpuNode}, gpu)
 }
 

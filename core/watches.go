@@ -31,7 +31,7 @@ type watches struct {
 
 	// overrides and priorities return their ConfigMap, or nil.
 	overrides, priorities func() *corev1.ConfigMap
-	// pending gets a value when a pod has just begun to wait.
+	// pending gets a value when a pod has just begun to wait, or a request or quota has changed.
 	pending chan struct{}
 }
 
@@ -44,19 +44,23 @@ func newWatches(deps Dependencies, options config.Options, grants access.Grants,
 	w.priorities = w.watchConfigMap(deps.Watcher, options.Namespace, access.PriorityConfigMap, access.UsesPriorities(options))
 	signal := func(old, pod any) {
 		if before, _ := old.(*corev1.Pod); pods.Waits(pod.(*corev1.Pod)) && (before == nil || !pods.Waits(before)) {
-			select {
-			case w.pending <- struct{}{}:
-			default:
-			}
+			w.wake()
 		}
 	}
-	if err := trim.Install(deps.Informers, grants.DRA); err != nil {
+	if err := trim.Install(deps.Informers, grants.DRA, access.ControlsBuffers(options)); err != nil {
 		return nil, err
 	}
 	_, err := deps.Informers.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(pod any) { signal(nil, pod) }, UpdateFunc: signal,
 	})
 	return w, err
+}
+
+func (w *watches) wake() {
+	select {
+	case w.pending <- struct{}{}:
+	default:
+	}
 }
 
 func (w *watches) start(ctx context.Context) error {

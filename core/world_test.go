@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 	k8stesting "k8s.io/client-go/testing"
@@ -34,6 +35,7 @@ type world struct {
 	// options apply from the next start. Scale-down is off unless a test turns it on.
 	options config.Options
 	kube    *fake.Clientset
+	dynamic *dynamicfake.FakeDynamicClient
 
 	// mu guards the cloud and evictions, which drains reach from other goroutines.
 	mu      sync.Mutex
@@ -77,7 +79,7 @@ func scenario(t *testing.T, test func(w *world), pools ...*pool) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, options: config.Default(), startOn: map[string]string{}, ordered: map[string]bool{}}
 		w.options.ScaleDown.Enabled = false
-		w.kube = w.newAPIServer()
+		w.kube, w.dynamic = w.newAPIServer(), newCustomServer()
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		defer w.stop()
@@ -128,7 +130,7 @@ func (w *world) start() {
 	w.registry = prometheus.NewRegistry()
 	var err error
 	w.autoscaler, err = New(w.ctx, w.options, Dependencies{
-		Provider: cloud{w}, Kube: w.kube, Housekeeping: w.kube, Watcher: w.kube,
+		Provider: cloud{w}, Kube: w.kube, Housekeeping: w.kube, Watcher: w.kube, Dynamic: w.dynamic,
 		Informers: informers.NewSharedInformerFactory(w.kube, 0), Recorder: recorder{w}, Metrics: w.registry, Snapshots: w.snapshots,
 	})
 	w.must(err)

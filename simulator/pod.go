@@ -1,10 +1,12 @@
 package simulator
 
 import (
+	"iter"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 
@@ -98,15 +100,36 @@ func (s *Snapshot) Replica(pod *Pod, name string, annotations map[string]string)
 	object := *pod.Pod
 	object.Name, object.UID, object.Annotations = name, types.UID(pod.Namespace+"/"+name), merged(pod.Annotations, annotations)
 	object.DeletionTimestamp, object.Spec.NodeName, object.Status = nil, "", corev1.PodStatus{}
+	claims := map[string]resourcev1.ResourceClaimSpec{}
 	for i, entry := range pod.Spec.ResourceClaims {
-		original := s.Claim(pod, &pod.Spec.ResourceClaims[i])
-		if original == nil || entry.ResourceClaimTemplateName == nil {
-			continue
+		if original := s.Claim(pod, &pod.Spec.ResourceClaims[i]); original != nil && entry.ResourceClaimTemplateName != nil {
+			claims[entry.Name] = original.Spec
 		}
-		claim := s.addClaim(&object, entry.Name, original.Spec)
-		object.Status.ResourceClaimStatuses = append(object.Status.ResourceClaimStatuses, corev1.PodResourceClaimStatus{Name: entry.Name, ResourceClaimName: &claim.Name})
 	}
-	return s.newPod(&object)
+	return s.StandIn(&object, claims)
+}
+
+// StandIn takes over a pod that exists only in the simulation, and gives it claims of its own, by their name in its
+// spec. They last until the next rollback.
+func (s *Snapshot) StandIn(object *corev1.Pod, claims map[string]resourcev1.ResourceClaimSpec) *Pod {
+	for _, entry := range object.Spec.ResourceClaims {
+		if spec, own := claims[entry.Name]; own {
+			claim := s.addClaim(object, entry.Name, spec)
+			object.Status.ResourceClaimStatuses = append(object.Status.ResourceClaimStatuses, corev1.PodResourceClaimStatus{Name: entry.Name, ResourceClaimName: &claim.Name})
+		}
+	}
+	return s.newPod(object)
+}
+
+// Objects yields the pods' API objects.
+func Objects(pods []*Pod) iter.Seq[*corev1.Pod] {
+	return func(yield func(*corev1.Pod) bool) {
+		for _, pod := range pods {
+			if !yield(pod.Pod) {
+				return
+			}
+		}
+	}
 }
 
 // occupy puts a pod on a node without asking whether it fits.

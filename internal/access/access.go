@@ -15,11 +15,13 @@ import (
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
 )
 
 // Rule is a set of verbs on resources of one API group, as in a Role.
 type Rule struct {
-	Group string
+	// Version is needed only for a dry run's trials, and only if it is not v1.
+	Group, Version string
 	// Resources and Verbs are separated by spaces.
 	Resources, Verbs string
 	Namespace, Name  string
@@ -54,6 +56,42 @@ func Required(options config.Options) []Rule {
 	if options.SchedulerConfigFile != "" {
 		rules = append(rules, Rule{Resources: "services", Verbs: watch}) // default spread constraints read them
 	}
+	return append(rules, batchRules(options)...)
+}
+
+// UsesPodTemplates reports whether requests or buffers are on.
+func UsesPodTemplates(options config.Options) bool {
+	return options.Requests.Enabled || options.Buffers.Controller || options.Buffers.Injection
+}
+
+// ControlsBuffers reports whether the buffer controller runs, which does nothing but write.
+func ControlsBuffers(options config.Options) bool {
+	return options.Buffers.Controller && !options.DryRun
+}
+
+// batchRules are required, since a booking, buffer or quota that is not seen would be overridden.
+func batchRules(options config.Options) (rules []Rule) {
+	serve := func(on bool, kind apis.Kind, write string) {
+		if on {
+			rules = append(rules, Rule{Group: kind.Group, Version: kind.Version, Resources: kind.Resource, Verbs: watch})
+		}
+		if on && !options.DryRun {
+			rules = append(rules, Rule{Group: kind.Group, Resources: kind.Resource + "/status", Verbs: write})
+		}
+	}
+	serve(options.Requests.Enabled, apis.ProvisioningRequest, "update")
+	serve(options.Buffers.Controller || options.Buffers.Injection, apis.CapacityBuffer, "update")
+	serve(options.Quotas, apis.CapacityQuota, "patch")
+	if UsesPodTemplates(options) {
+		rules = append(rules, Rule{Resources: "podtemplates", Verbs: watch})
+	}
+	if ControlsBuffers(options) {
+		rules = append(rules, Rule{Resources: "podtemplates", Verbs: "create update"}, Rule{Resources: "resourcequotas", Verbs: watch},
+			Rule{Group: "apps", Resources: "deployments", Verbs: watch})
+	}
+	if ControlsBuffers(options) && options.Buffers.Admit {
+		rules = append(rules, Rule{Resources: "pods", Verbs: "create"})
+	}
 	return rules
 }
 
@@ -82,7 +120,7 @@ func denied(ctx context.Context, kube kubernetes.Interface, rules []Rule) ([]str
 				resource, subresource, _ := strings.Cut(path, "/")
 				review, err := kube.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
 					Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-						Verb: verb, Group: rule.Group, Resource: resource, Subresource: subresource, Namespace: rule.Namespace, Name: rule.Name,
+						Verb: verb, Group: rule.Group, Version: rule.Version, Resource: resource, Subresource: subresource, Namespace: rule.Namespace, Name: rule.Name,
 					}}}, metav1.CreateOptions{})
 				if err != nil {
 					return nil, fmt.Errorf("checking permissions: %w", err)
@@ -110,6 +148,7 @@ func (r Rule) describe(verb, resource string) string {
 // Grants says which optional features the server and the role allow.
 type Grants struct {
 	DRA, DeviceTaintRules bool
+	ClaimTemplates        bool
 	StatusConfigMap       bool
 	TemplateConfigMap     bool
 	Overrides             bool
@@ -149,6 +188,9 @@ func Survey(ctx context.Context, kube kubernetes.Interface, options config.Optio
 		Rule{Group: resourcev1.GroupName, Resources: "resourceslices resourceclaims deviceclasses", Verbs: watch})
 	grants.DeviceTaintRules = check(grants.DRA && slices.Contains(served, "devicetaintrules"), "DeviceTaintRules are not simulated",
 		Rule{Group: resourcev1.GroupName, Resources: "devicetaintrules", Verbs: watch})
+	grants.ClaimTemplates = check(grants.DRA && UsesPodTemplates(options), "Requests and buffers whose pods have claim templates are not served",
+		Rule{Group: resourcev1.GroupName, Resources: "resourceclaimtemplates", Verbs: watch})
+	check(ControlsBuffers(options), "Buffers take their shape from a workload's template rather than its pods", Rule{Group: "apps", Resources: "deployments/scale", Verbs: "get"})
 	grants.StatusConfigMap = check(options.Status.WriteConfigMap && !options.DryRun, "The status ConfigMap is not written", configMap(options.Status.ConfigMap, "get update"))
 	grants.TemplateConfigMap = check(options.Templates.ConfigMap != "" && !options.DryRun, "Learnt templates get no ConfigMap of their own", configMap(options.Templates.ConfigMap, "get update"))
 	grants.Overrides = check(options.Templates.OverrideConfigMap != "", "Template overrides are off", configMap(options.Templates.OverrideConfigMap, watch))

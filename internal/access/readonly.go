@@ -56,7 +56,7 @@ func (t trials) Create(ctx context.Context, review *authorizationv1.SelfSubjectA
 	}
 	prefix := "/api/v1"
 	if asked.Group != "" {
-		prefix = path.Join("/apis", asked.Group, "v1") // as is every kind that the core watches
+		prefix = path.Join("/apis", asked.Group, cmp.Or(asked.Version, "v1"))
 	}
 	// A name that matches nothing keeps the answer empty, and version 0 keeps the request from etcd.
 	request := t.api.Get().AbsPath(prefix).NamespaceIfScoped(asked.Namespace, asked.Namespace != "").Resource(asked.Resource).
@@ -66,6 +66,9 @@ func (t trials) Create(ctx context.Context, review *authorizationv1.SelfSubjectA
 	}
 	body, err := request.Stream(ctx)
 	if apierrors.IsForbidden(err) {
+		return answer, nil
+	} else if apierrors.IsNotFound(err) {
+		answer.Status.Allowed = true // a missing CRD shows only to those who may read it
 		return answer, nil
 	} else if err != nil {
 		return nil, err

@@ -4,14 +4,19 @@ package events
 import (
 	"context"
 	"fmt"
+	"iter"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
 
 // Recorder may be used from any goroutine.
@@ -44,6 +49,27 @@ func spamKey(event *corev1.Event) string {
 		parts = append(parts, event.Message)
 	}
 	return strings.Join(parts, "\x00")
+}
+
+// ForPods sends a Normal event to each pod that exists, and one to the owner of any number of stand-ins.
+func (r Recorder) ForPods(pods iter.Seq[*corev1.Pod], reason, message string) {
+	standIns := map[types.UID]int{}
+	var owners []*metav1.PartialObjectMetadata
+	for pod := range pods {
+		if owner := podkind.StandsInFor(pod); owner != nil {
+			if standIns[owner.UID]++; standIns[owner.UID] == 1 {
+				owners = append(owners, &metav1.PartialObjectMetadata{
+					TypeMeta:   metav1.TypeMeta{APIVersion: owner.APIVersion, Kind: owner.Kind},
+					ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: owner.Name, UID: owner.UID},
+				})
+			}
+		} else if !podkind.Anticipated(pod) {
+			r.Event(pod, corev1.EventTypeNormal, reason, message)
+		}
+	}
+	for _, owner := range owners {
+		r.Eventf(owner, corev1.EventTypeNormal, reason, "for %d of its pods: %s", standIns[owner.UID], message)
+	}
 }
 
 // Note logs a step that concerns the whole cluster, and sends it as a Normal event.

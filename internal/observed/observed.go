@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/config"
@@ -21,6 +22,22 @@ type Cluster struct {
 	Nodes  []*Node
 	// GPULabel is the provider's label for a node's GPU type, or empty.
 	GPULabel string
+	Quotas   []Quota
+}
+
+// Quota bounds the totals of the nodes that it selects.
+type Quota struct {
+	Name     string
+	Selector labels.Selector
+	Limits   map[corev1.ResourceName]int64
+}
+
+// Group returns the group with this id, or nil.
+func (c *Cluster) Group(id string) *Group {
+	if i := slices.IndexFunc(c.Groups, func(g *Group) bool { return g.ID() == id }); i >= 0 {
+		return c.Groups[i]
+	}
+	return nil
 }
 
 // Node returns the named node, or nil.

@@ -2,10 +2,13 @@
 package podkind
 
 import (
+	"cmp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
 )
 
 // AnnotationPrefix starts the keys of the autoscaler's annotations.
@@ -19,6 +22,20 @@ func AnticipatedAnnotations() map[string]string { return map[string]string{"podt
 
 // Anticipated reports whether the pod exists only in the simulation, so that it can get no event.
 func Anticipated(pod *corev1.Pod) bool { return pod.Annotations["podtype"] == "fakepod" }
+
+// StandsInFor returns the ProvisioningRequest or CapacityBuffer for which a simulated pod takes room, or nil.
+func StandsInFor(pod *corev1.Pod) *metav1.OwnerReference {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && strings.HasPrefix(owner.APIVersion, apis.Group+"/") && Anticipated(pod) {
+		return owner
+	}
+	return nil
+}
+
+// Consumes names the ProvisioningRequest that has asked for the pod's room, or is empty.
+func Consumes(pod *corev1.Pod) string {
+	const key = "consume-provisioning-request"
+	return cmp.Or(pod.Annotations[apis.Group+"/"+key], pod.Annotations[AnnotationPrefix+key])
+}
 
 // Daemon reports whether the pod is a DaemonSet's, or asks to be treated as one.
 func Daemon(pod *corev1.Pod) bool {

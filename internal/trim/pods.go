@@ -47,13 +47,17 @@ func copyIndividual(to, from *corev1.Pod) {
 	to.Status.Conditions, to.Status.ResourceClaimStatuses = from.Status.Conditions, from.Status.ResourceClaimStatuses
 }
 
-// dropRuntime removes what matters only to the kubelet and to the pod's own programs.
-func dropRuntime(pod *corev1.Pod) {
-	spec, status := &pod.Spec, pod.Status
+// Spec removes what matters only to the kubelet and to the pod's own programs.
+func Spec(spec *corev1.PodSpec) {
 	spec.InitContainers, spec.Containers, spec.EphemeralContainers = containers(spec.InitContainers), containers(spec.Containers), nil
 	spec.Volumes = only(spec.Volumes, func(v *corev1.Volume) bool {
 		return v.Projected == nil && v.Secret == nil && v.ConfigMap == nil && v.DownwardAPI == nil
 	})
+}
+
+func dropRuntime(pod *corev1.Pod) {
+	Spec(&pod.Spec)
+	status := pod.Status
 	pod.Status = corev1.PodStatus{
 		Phase: status.Phase, Resources: status.Resources, AllocatedResources: status.AllocatedResources,
 		Conditions:            only(status.Conditions, func(c *corev1.PodCondition) bool { return c.Type == corev1.PodResizePending }),

@@ -13,17 +13,20 @@ import (
 )
 
 // Install must precede the factory's start. With dra, it covers slices and claims too.
-func Install(factory informers.SharedInformerFactory, dra bool) error {
-	var errDRA error
+// With emptySets, ReplicaSets without pods keep their template.
+func Install(factory informers.SharedInformerFactory, dra, emptySets bool) error {
+	var errDRA, errSets error
 	if dra {
 		resources, shared := factory.Resource().V1(), new(devices)
 		errDRA = errors.Join(resources.ResourceSlices().Informer().SetTransform(transform(shared.trimSlice)),
 			resources.ResourceClaims().Informer().SetTransform(transform(shared.trimClaim)))
 	}
-	return errors.Join(errDRA,
+	if !emptySets {
+		errSets = factory.Apps().V1().ReplicaSets().Informer().SetTransform(transform(trimReplicaSet))
+	}
+	return errors.Join(errDRA, errSets,
 		factory.Core().V1().Pods().Informer().SetTransform(transform(new(pods).trim)),
-		factory.Core().V1().Nodes().Informer().SetTransform(transform(func(node *corev1.Node) { node.Status.Images = nil })),
-		factory.Apps().V1().ReplicaSets().Informer().SetTransform(transform(trimReplicaSet)))
+		factory.Core().V1().Nodes().Informer().SetTransform(transform(func(node *corev1.Node) { node.Status.Images = nil })))
 }
 
 // trimReplicaSet empties the old revisions of a Deployment. A saved snapshot needs the template of one with pods.

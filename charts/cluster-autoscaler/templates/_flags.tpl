@@ -70,6 +70,10 @@ are the binary's. The name of an object that is not in use is empty.
 {{- $flags := dict
   "address" ":8085"
   "dry-run" "false"
+  "enable-provisioning-requests" "false"
+  "capacity-buffer-controller-enabled" "false"
+  "capacity-buffer-pod-injection-enabled" "false"
+  "capacity-quotas-enabled" "false"
   "leader-elect-resource-name" "cluster-autoscaler"
   "status-config-map-name" "cluster-autoscaler-status"
   "template-config-map-name" "cluster-autoscaler-templates"
@@ -96,7 +100,9 @@ are the binary's. The name of an object that is not in use is empty.
   {{- fail "aws needs autoDiscovery.clusterName or autoscalingGroups" }}
 {{- end }}
 {{- $on := dict }}
-{{- range list "dry-run" "leader-elect" "write-status-configmap" "scale-down-enabled" "enable-dynamic-resource-allocation" }}
+{{- range list "dry-run" "leader-elect" "write-status-configmap" "scale-down-enabled" "enable-dynamic-resource-allocation"
+  "enable-provisioning-requests" "capacity-buffer-controller-enabled" "capacity-buffer-pod-injection-enabled"
+  "capacity-buffer-pod-dry-run-enabled" "capacity-quotas-enabled" }}
   {{- $_ := set $on . (not (has (get $flags . | lower) (list "false" "f" "0"))) }}
 {{- end }}
 {{- if and .Values.dryRun (not (get $on "dry-run")) }}{{ fail "dryRun is true, but an argument turns --dry-run off" }}{{ end }}
@@ -109,6 +115,11 @@ are the binary's. The name of an object that is not in use is empty.
   "dryRun" (get $on "dry-run")
   "scaleDown" (get $on "scale-down-enabled")
   "dra" (get $on "enable-dynamic-resource-allocation")
+  "requests" (get $on "enable-provisioning-requests")
+  "buffers" (or (get $on "capacity-buffer-controller-enabled") (get $on "capacity-buffer-pod-injection-enabled"))
+  "bufferController" (get $on "capacity-buffer-controller-enabled")
+  "bufferAdmission" (get $on "capacity-buffer-pod-dry-run-enabled")
+  "quotas" (get $on "capacity-quotas-enabled")
   "schedulerConfig" (get $flags "scheduler-config-file")
   "lease" (and (get $on "leader-elect") (not (get $on "dry-run")) | ternary (get $flags "leader-elect-resource-name") "")
   "status" (get $on "write-status-configmap" | ternary (get $flags "status-config-map-name") "")

@@ -33,6 +33,60 @@
   resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
   verbs: [list, watch]
 {{- end }}
+{{- if or $settings.requests $settings.buffers }}
+- apiGroups: [""]
+  resources: [podtemplates]
+  verbs: [list, watch]
+{{- if $settings.dra }}
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaimtemplates]
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
+{{- if $settings.requests }}
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests]
+  verbs: [list, watch, delete]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests/status]
+  verbs: [update]
+{{- end }}
+{{- if $settings.buffers }}
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [capacitybuffers]
+  verbs: [list, watch]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [capacitybuffers/status]
+  verbs: [update]
+{{- end }}
+{{- if $settings.bufferController }}
+- apiGroups: [""]
+  resources: [podtemplates]
+  verbs: [create, update]
+- apiGroups: [""]
+  resources: [resourcequotas]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list, watch]
+- apiGroups: ["*"]
+  resources: ["*/scale"]
+  verbs: [get]
+{{- /* RBAC cannot limit this to dry runs. */}}
+{{- if $settings.bufferAdmission }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [create]
+{{- end }}
+{{- end }}
+{{- if $settings.quotas }}
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [capacityquotas]
+  verbs: [list, watch]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [capacityquotas/status]
+  verbs: [patch]
+{{- end }}
 {{- /* A profile's default spread constraints select pods by their Services. */}}
 {{- if $settings.schedulerConfig }}
 - apiGroups: [""]

@@ -2,6 +2,7 @@ package actuator
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,7 +12,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
-	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
 // Order places each order on its own, since one group's failure says nothing about another.
@@ -42,13 +43,8 @@ func (a *Actuator) order(ctx context.Context, order scaleup.Order) error {
 	}
 	a.Recorder.Note(ctx, "ScaledUpGroup", "Scale-up: group %s size set to %d instead of %d (max: %d)", group.ID(), order.To, order.From, group.MaxSize())
 	a.metrics.ScaledUp.Add(a.hardwareOf(group), nodes)
-	for _, pod := range order.Pods {
-		if podkind.Anticipated(pod.Pod) {
-			continue
-		}
-		a.Recorder.Eventf(pod.Pod, corev1.EventTypeNormal, "TriggeredScaleUp", "pod triggered scale-up: [{%s %d->%d (max: %d)}]",
-			group.ID(), order.From, order.To, group.MaxSize())
-	}
+	a.Recorder.ForPods(simulator.Objects(order.Pods), "TriggeredScaleUp",
+		fmt.Sprintf("pod triggered scale-up: [{%s %d->%d (max: %d)}]", group.ID(), order.From, order.To, group.MaxSize()))
 	if order.Probe {
 		a.metrics.Probes.WithLabelValues(group.ID()).Inc()
 		a.Recorder.Note(ctx, "TemplateProbe", "Group %s gets one node to test its learnt template, which alone refuses pod %s",

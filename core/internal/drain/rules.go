@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
 
@@ -63,7 +64,7 @@ type subject struct {
 
 // rules are tried in order, and the first to decide wins. A reason is given for block only.
 var rules = []func(*subject) (outcome, string){
-	(*subject).gone, (*subject).controllerUnfit, (*subject).daemon, (*subject).unseenClaims, (*subject).annotatedSafe,
+	(*subject).standIn, (*subject).gone, (*subject).controllerUnfit, (*subject).daemon, (*subject).unseenClaims, (*subject).annotatedSafe,
 	(*subject).unreplicated, (*subject).system, (*subject).annotatedUnsafe, (*subject).localStorage, (*subject).budgetSpent,
 }
 
@@ -104,6 +105,18 @@ func when(condition bool, verdict outcome, reason string) (outcome, string) {
 		return verdict, reason
 	}
 	return undecided, ""
+}
+
+// standIn covers PR10 and CB9: booked room stays where it is, and spare room may be found elsewhere.
+func (s *subject) standIn() (outcome, string) {
+	switch owner := podkind.StandsInFor(s.Pod); {
+	case owner == nil:
+		return undecided, ""
+	case owner.Kind == apis.CapacityBuffer.Name:
+		return move, ""
+	default:
+		return block, "holds room for " + owner.Kind + " " + owner.Name
+	}
 }
 
 // gone covers P1, P3, R1 and R2.

@@ -1,4 +1,5 @@
-// Package limits keeps a running total of the cluster's nodes, cores, memory and GPUs against their bounds (U12, D9).
+// Package limits keeps a running total of the cluster's nodes, cores, memory and GPUs against their bounds (U12, D9),
+// and of the nodes under each CapacityQuota (CQ2).
 package limits
 
 import (
@@ -17,6 +18,10 @@ import (
 type Size struct {
 	Cores, Memory, GPUs int64
 	GPUType             string
+
+	// forms has the node itself first. It is empty without quotas.
+	forms     []form
+	unsettled bool
 }
 
 // Ledger totals nodes.
@@ -29,11 +34,15 @@ type Ledger struct {
 	nodes         int
 	cores, memory int64
 	gpus          map[string]int64
+	quotas        []quota
 }
 
 // New totals the nodes for which counts is true.
 func New(options config.Options, cluster *observed.Cluster, templates map[string]*cacontext.TemplateNodeInfo, counts func(*observed.Node) bool) *Ledger {
 	l := &Ledger{limits: options.Limits, drivers: options.GPUDrivers, gpuLabel: cluster.GPULabel, templates: templates, gpus: map[string]int64{}}
+	for _, q := range cluster.Quotas {
+		l.quotas = append(l.quotas, quota{q, map[corev1.ResourceName]int64{}})
+	}
 	for _, node := range cluster.Nodes {
 		if counts(node) {
 			l.Add(l.NodeSize(node), 1)
@@ -54,6 +63,7 @@ func (l *Ledger) TemplateSize(group *observed.Group) Size {
 		if size.GPUType == "" && template.Declared != nil {
 			size.GPUType = template.Declared.Node.Labels[l.gpuLabel]
 		}
+		size.forms = l.formsOf(group)
 		return size
 	}
 	return Size{}
@@ -64,14 +74,21 @@ func (l *Ledger) NodeSize(node *observed.Node) Size {
 	if node.Labels["type"] == "virtual-kubelet" {
 		return Size{}
 	}
+	var own []form
+	if len(l.quotas) > 0 {
+		own = []form{{node.Node, node.Sim.Devices()}}
+	}
 	if node.Group != nil {
 		if t := l.templates[node.Group.ID()]; t != nil && observed.SameInstanceType(node.Node, t.Node.Labels[corev1.LabelInstanceTypeStable]) {
 			size := l.size(node.Node, t.GPUs)
 			size.GPUType = cmp.Or(size.GPUType, l.TemplateSize(node.Group).GPUType)
+			size.forms, size.unsettled = append(own, l.formsOf(node.Group)...), !node.Settled
 			return size
 		}
 	}
-	return l.size(node.Node, l.drivers.Count(node.Node, node.Sim.Devices(), 0))
+	size := l.size(node.Node, l.drivers.Count(node.Node, node.Sim.Devices(), 0))
+	size.forms = own
+	return size
 }
 
 // Add counts n more nodes, or fewer if n is negative.
@@ -80,18 +97,30 @@ func (l *Ledger) Add(size Size, n int) {
 	l.cores += size.Cores * int64(n)
 	l.memory += size.Memory * int64(n)
 	l.gpus[size.GPUType] += size.GPUs * int64(n)
+	for _, q := range l.quotas {
+		if q.covers(size) {
+			for key := range q.Limits {
+				q.used[key] += l.amount(size, key) * int64(n)
+			}
+		}
+	}
 }
 
+// Bound names one resource of a quota, or of the cluster's own limits.
+type Bound struct{ Quota, Resource string }
+
+const clusterWide = "cluster-wide"
+
 type account struct {
-	resource   string
+	Bound
 	used, each int64
 	bounds     config.Range
 }
 
 func (l *Ledger) accounts(size Size) []account {
-	accounts := []account{{"cpu", l.cores, size.Cores, l.limits.Cores}, {"memory", l.memory, size.Memory, l.limits.MemoryBytes}}
+	accounts := []account{{Bound{clusterWide, "cpu"}, l.cores, size.Cores, l.limits.Cores}, {Bound{clusterWide, "memory"}, l.memory, size.Memory, l.limits.MemoryBytes}}
 	if bounds, ok := l.limits.GPUs[size.GPUType]; ok {
-		accounts = append(accounts, account{size.GPUType, l.gpus[size.GPUType], size.GPUs, bounds})
+		accounts = append(accounts, account{Bound{clusterWide, size.GPUType}, l.gpus[size.GPUType], size.GPUs, bounds})
 	}
 	return accounts
 }
@@ -105,15 +134,15 @@ func (l *Ledger) NodeRoom() int {
 }
 
 // Room returns how many more nodes of this size the resource limits allow, and the limits that allow fewer than wanted.
-func (l *Ledger) Room(size Size, wanted int) (nodes int, exhausted []string) {
+func (l *Ledger) Room(size Size, wanted int) (nodes int, exhausted []Bound) {
 	room := int64(math.MaxInt32)
-	for _, a := range l.accounts(size) {
+	for _, a := range append(l.accounts(size), l.quotaAccounts(size)...) {
 		if a.each == 0 {
 			continue
 		}
 		own := max(a.bounds.Max-a.used, 0) / a.each
 		if room = min(room, own); own < int64(wanted) {
-			exhausted = append(exhausted, a.resource)
+			exhausted = append(exhausted, a.Bound)
 		}
 	}
 	return int(room), exhausted
@@ -124,7 +153,7 @@ func (l *Ledger) Needed(size Size) []string {
 	var needed []string
 	for _, a := range l.accounts(size) {
 		if a.each > 0 && a.used-a.each < a.bounds.Min {
-			needed = append(needed, a.resource)
+			needed = append(needed, a.Resource)
 		}
 	}
 	return needed

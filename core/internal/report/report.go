@@ -16,13 +16,14 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/custom"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
-	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
 // Loop is the record of one loop. A step that did not run leaves its part zero.
@@ -38,6 +39,8 @@ type Loop struct {
 	ScaleDown scaledown.Plan
 	// Refusals has the provider's error, or nil, for each order that was placed.
 	Refusals []error
+	// Customs are the requests, buffers and quotas.
+	Customs []custom.Report
 }
 
 // Reporter remembers what it has said, so as to say only what changes.
@@ -158,11 +161,7 @@ func (r *Reporter) reportScaleUp(ctx context.Context, plan scaleup.Plan) {
 	for _, unhelped := range plan.Unhelped {
 		message := "pod didn't trigger scale-up: " + Summarize(unhelped.Verdicts)
 		klog.FromContext(ctx).V(2).Info(message, "pod", klog.KObj(unhelped.Pods[0]), "likePods", len(unhelped.Pods))
-		for _, pod := range unhelped.Pods {
-			if !podkind.Anticipated(pod.Pod) {
-				r.recorder.Event(pod.Pod, corev1.EventTypeNormal, "NotTriggerScaleUp", message)
-			}
-		}
+		r.recorder.ForPods(simulator.Objects(unhelped.Pods), "NotTriggerScaleUp", message)
 	}
 }
 

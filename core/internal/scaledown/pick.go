@@ -23,10 +23,10 @@ type picking struct {
 }
 
 func (p *Planner) pick(in Input, plan *Plan) {
-	if len(plan.Unneeded) == 0 {
+	nodes := slices.DeleteFunc(slices.Clone(plan.Unneeded), func(n *Unneeded) bool { return plan.CoolingDown && !n.released })
+	if len(nodes) == 0 {
 		return
 	}
-	nodes := slices.Clone(plan.Unneeded)
 	slices.SortStableFunc(nodes, func(a, b *Unneeded) int {
 		return cmp.Or(compareBools(!a.Empty(), !b.Empty()), compareBools(a.overdraws, b.overdraws))
 	})

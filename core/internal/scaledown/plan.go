@@ -20,7 +20,7 @@ type Plan struct {
 	Utilization map[string]utilization.Utilization
 	// Mark and Unmark are the nodes whose soft taint is to be added or taken off (D13).
 	Mark, Unmark []*observed.Node
-	// CoolingDown means that no removal may start in this loop (D10).
+	// CoolingDown means that no removal may start in this loop (D10), except that of a released node.
 	CoolingDown bool
 	// Reprieved holds, for each node that is needed again, how long it had been due.
 	Reprieved []time.Duration
@@ -40,6 +40,8 @@ type Unneeded struct {
 	// finishing is a pod that the node must outlast, or nil.
 	finishing *corev1.Pod
 	overdraws bool
+	// released nodes were bought for a gang that has given them up.
+	released bool
 	// reviewed is how many pods the node had when the drain rules were last applied.
 	reviewed int
 }

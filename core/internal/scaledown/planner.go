@@ -47,6 +47,8 @@ type Input struct {
 	Underway  Underway
 	// Paused keeps removals from starting, while timers go on.
 	Paused bool
+	// Released maps group ids to the target down to which their empty nodes go without any wait.
+	Released map[string]int
 }
 
 // NewPlanner takes the time of the previous leader's last loop, which decides whether its timers can be trusted.
@@ -112,8 +114,8 @@ func (p *Planner) Plan(ctx context.Context, in Input) Plan {
 
 	plan := Plan{Kept: make(map[string]Kept, len(in.Cluster.Nodes)), CoolingDown: in.Paused || now.Before(p.quietUntil[""])}
 	budgets := drain.NewBudgets(p.rules.Listers.PodDisruptionBudgets)
-	p.simulate(ctx, in.Cluster, p.candidates(in.Cluster, budgets, &plan), budgets, &plan)
-	if !plan.CoolingDown {
+	p.simulate(ctx, in.Cluster, p.candidates(in, budgets, &plan), budgets, &plan)
+	if !in.Paused {
 		p.pick(in, &plan)
 	}
 

@@ -24,11 +24,12 @@ const DisabledAnnotation = podkind.AnnotationPrefix + "scale-down-disabled"
 const foreignRemovalTime = 5 * time.Minute
 
 // candidates returns the nodes that pass D1 and D2, in the order in which to examine them.
-func (p *Planner) candidates(cluster *observed.Cluster, budgets *drain.Budgets, plan *Plan) []*Unneeded {
+func (p *Planner) candidates(in Input, budgets *drain.Budgets, plan *Plan) []*Unneeded {
 	var candidates []*Unneeded
+	cluster, released := in.Cluster, releasedNodes(in)
 	plan.Utilization = make(map[string]utilization.Utilization, len(cluster.Nodes))
 	for _, node := range cluster.Nodes {
-		used, kept := p.screen(node, cluster)
+		used, kept := p.screen(node, cluster, released[node])
 		if kept.Reason == AboveThreshold {
 			plan.Utilization[node.Name] = used
 		}
@@ -36,12 +37,15 @@ func (p *Planner) candidates(cluster *observed.Cluster, budgets *drain.Budgets, 
 			plan.Kept[node.Name] = kept
 			continue
 		}
-		candidate := &Unneeded{Node: node, Utilization: used, Since: cluster.Now}
+		candidate := &Unneeded{Node: node, Utilization: used, Since: cluster.Now, released: released[node]}
 		if since, running := p.since[node.UID]; running {
 			candidate.Since = since
 		}
 		if candidate.Due = candidate.Since.Add(node.Group.Options.UnneededTime); node.State != observed.Ready {
 			candidate.Due = candidate.Since.Add(node.Group.Options.UnreadyTime)
+		}
+		if candidate.released {
+			candidate.Due = candidate.Since
 		}
 		if p.review(candidate, budgets, cluster.Now, plan) {
 			candidates = append(candidates, candidate)
@@ -52,6 +56,20 @@ func (p *Planner) candidates(cluster *observed.Cluster, budgets *drain.Budgets, 
 			a.Since.Compare(b.Since), cmp.Compare(a.Utilization.Value, b.Utilization.Value))
 	})
 	return candidates
+}
+
+// releasedNodes takes the newest, which are those that the gang was waiting for.
+func releasedNodes(in Input) map[*observed.Node]bool {
+	released := map[*observed.Node]bool{}
+	for id, floor := range in.Released {
+		group := in.Cluster.Group(id)
+		idle := slices.DeleteFunc(slices.Clone(group.Nodes), func(n *observed.Node) bool { return n.HasWork() || n.Removing || n.Leaving })
+		slices.SortStableFunc(idle, func(a, b *observed.Node) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+		for _, node := range idle[:min(len(idle), max(group.Target-in.Underway.ByGroup[id]-floor, 0))] {
+			released[node] = true
+		}
+	}
+	return released
 }
 
 // compareBools sorts false first.
@@ -65,7 +83,7 @@ func compareBools(a, b bool) int {
 	return -1
 }
 
-func (p *Planner) screen(node *observed.Node, cluster *observed.Cluster) (utilization.Utilization, Kept) {
+func (p *Planner) screen(node *observed.Node, cluster *observed.Cluster, released bool) (utilization.Utilization, Kept) {
 	var none utilization.Utilization
 	taintedAt, tainted := taints.Time(node.Node, taints.Deletion)
 	refused, recently := p.unremovable[node.UID]
@@ -78,11 +96,11 @@ func (p *Planner) screen(node *observed.Node, cluster *observed.Cluster) (utiliz
 		return none, Kept{UnexpectedError, node.Group.Err.Error()}
 	case node.Group.Target <= node.Group.MinSize():
 		return none, Kept{Reason: GroupAtMinimum}
-	case cluster.Now.Before(p.quietUntil[node.Group.ID()]):
+	case cluster.Now.Before(p.quietUntil[node.Group.ID()]) && !released:
 		return none, Kept{Reason: GroupCoolingDown}
 	case !node.Steady():
 		return none, Kept{Reason: Starting}
-	case recently:
+	case recently && !released:
 		return none, Kept{RecentlyUnremovable, refused.detail}
 	case node.Annotations[DisabledAnnotation] == "true":
 		return none, Kept{Reason: DisabledByAnnotation}

@@ -64,7 +64,7 @@ func (l *Loop) newSeating() *seating {
 // Absorb places pods on the nodes that exist or are on their way (P5), and returns the others.
 // The placements stay for the rest of the loop.
 func (l *Loop) Absorb(ctx context.Context, pods []*simulator.Pod) []*simulator.Pod {
-	if len(pods) == 0 {
+	if len(pods)+len(l.Gangs) == 0 {
 		l.last, l.seating = &seating{}, &seating{}
 		l.checkPromises(ctx, nil)
 		return nil
@@ -74,14 +74,15 @@ func (l *Loop) Absorb(ctx context.Context, pods []*simulator.Pod) []*simulator.P
 	// After a restart, or once the scheduler has filled the first new nodes in its own way, the seating is no
 	// guide. Packing as the estimator does may still find room for all.
 	if lost := l.lost(left); lost > 0 && slices.ContainsFunc(l.Cluster.Groups, l.isWaiting) {
+		short := len(podsOf(l.shortOfGangs()))
 		l.snapshot.Rollback(start)
-		if left = l.seat(ctx, pods, l.estimatorSeating(ctx, pods)); l.lost(left) > lost {
+		if left = l.seat(ctx, pods, l.estimatorSeating(ctx, pods)); l.lost(left) > lost || len(podsOf(l.shortOfGangs())) > short {
 			l.snapshot.Rollback(start)
 			left = l.seat(ctx, pods, l.last)
 		}
 	}
 	l.last = l.seating
-	l.checkPromises(ctx, left)
+	l.checkPromises(ctx, slices.Concat(left, l.shortOfGangs()))
 	return podsOf(left)
 }
 
@@ -107,9 +108,7 @@ func (l *Loop) lost(left []*class) (count int) {
 // seat replays a seating, places the other pods wherever they fit, and returns what is left.
 func (l *Loop) seat(ctx context.Context, pods []*simulator.Pod, guide *seating) []*class {
 	l.seating = l.newSeating()
-	if guide != nil {
-		pods = l.replay(ctx, pods, guide)
-	}
+	pods = l.replay(ctx, pods, cmp.Or(guide, &seating{}))
 	classes, deferred := l.rota.turn(l.classify(pods), len(l.open), len(l.Cluster.Groups))
 	search, began := l.snapshot.NewFirstFit(l.open), time.Now()
 	placed := func(c *class, node *simulator.Node) { l.seating.add(c.pods[0], node) }
@@ -123,7 +122,7 @@ func (l *Loop) seat(ctx context.Context, pods []*simulator.Pod, guide *seating) 
 	}
 	fill(ctx, search, classes, placed)
 	l.deferred = deferred
-	return slices.DeleteFunc(classes, func(c *class) bool { return len(c.pods) == 0 })
+	return unplaced(classes)
 }
 
 // fill places what it can. One pod's placement can make room for another, by affinity or spread, so it goes on
@@ -144,6 +143,7 @@ func fill(ctx context.Context, search *simulator.FirstFit, classes []*class, pla
 	}
 }
 
+// replay gives pods their seats back, and returns the others. Gangs come after those pods, and before buffers.
 func (l *Loop) replay(ctx context.Context, pods []*simulator.Pod, guide *seating) (rest []*simulator.Pod) {
 	waiting := make(map[types.UID]*simulator.Pod, len(pods))
 	for _, pod := range pods {
@@ -151,12 +151,17 @@ func (l *Loop) replay(ctx context.Context, pods []*simulator.Pod, guide *seating
 	}
 	seats := slices.DeleteFunc(slices.Clone(guide.seats), func(s seat) bool { return waiting[s.pod.UID] == nil })
 	nodes := l.successors(guide, seats)
-	for _, s := range seats {
-		if node, pod := nodes[s.node], waiting[s.pod.UID]; node != nil && l.snapshot.Place(ctx, pod, node) == nil {
-			l.seating.add(pod, node)
-			delete(waiting, pod.UID)
+	restore := func(spare bool) {
+		for _, s := range seats {
+			if node, pod := nodes[s.node], waiting[s.pod.UID]; isSpare(s.pod) == spare && node != nil && l.snapshot.Place(ctx, pod, node) == nil {
+				l.seating.add(pod, node)
+				delete(waiting, pod.UID)
+			}
 		}
 	}
+	restore(false)
+	l.seatHeld(ctx)
+	restore(true)
 	return slices.DeleteFunc(slices.Clone(pods), func(pod *simulator.Pod) bool { return waiting[pod.UID] == nil })
 }
 

@@ -7,7 +7,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 
+	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/gpu"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
@@ -64,4 +66,27 @@ func podsOf(classes []*class) []*simulator.Pod {
 		pods = append(pods, c.pods...)
 	}
 	return pods
+}
+
+// unplaced returns the classes that have pods without a place.
+func unplaced(classes []*class) []*class {
+	return slices.DeleteFunc(slices.Clone(classes), func(c *class) bool { return len(c.pods) == 0 })
+}
+
+// unplace forgets the places of the classes' pods, after a rollback.
+func unplace(classes []*class) []*class {
+	for _, c := range classes {
+		c.pods = c.all
+	}
+	return classes
+}
+
+func monotone(classes []*class) bool {
+	return !slices.ContainsFunc(classes, func(c *class) bool { return !c.key.Monotone() })
+}
+
+// isSpare reports whether the pod stands for a buffer's room.
+func isSpare(pod *simulator.Pod) bool {
+	owner := podkind.StandsInFor(pod.Pod)
+	return owner != nil && owner.Kind == apis.CapacityBuffer.Name
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
@@ -110,7 +109,7 @@ func (p *packing) room(g *candidate) (int, string) {
 	}
 	allowed, exhausted := p.ledger.Room(p.ledger.TemplateSize(g.Group), least)
 	if allowed < least {
-		return 0, reasonQuota + strings.Join(exhausted, ", ")
+		return 0, quotaReason(exhausted)
 	}
 	return min(room, allowed, p.ledger.NodeRoom()), ""
 }
@@ -118,15 +117,15 @@ func (p *packing) room(g *candidate) (int, string) {
 func (p *packing) exhausted() (resources []string) {
 	for _, g := range p.groups {
 		if _, exhausted := p.ledger.Room(p.ledger.TemplateSize(g.Group), 1); g.barred == "" {
-			resources = append(resources, exhausted...)
+			for _, bound := range exhausted {
+				resources = append(resources, bound.Resource)
+			}
 		}
 	}
 	return resources
 }
 
-func (p *packing) remaining() []*class {
-	return slices.DeleteFunc(slices.Clone(p.classes), func(c *class) bool { return len(c.pods) == 0 })
-}
+func (p *packing) remaining() []*class { return unplaced(p.classes) }
 
 // raiseToMinimum is rule U14. It comes first, so that pending pods use these nodes before they get their own.
 func (p *packing) raiseToMinimum(ctx context.Context) {
@@ -168,14 +167,19 @@ func (p *packing) choose(ctx context.Context, options []*option) *option {
 		}
 		offers[i] = o.offered
 	}
-	round := expander.Round{Now: p.Cluster.Now, ClusterSize: len(p.Cluster.Nodes), Templates: p.Templates}
-	if i := slices.Index(offers, p.expander.Choose(ctx, round, slices.Clone(offers))); i >= 0 {
+	if i := p.pick(ctx, offers); i >= 0 {
 		return options[i]
 	}
 	for _, o := range options {
 		o.group.barred = reasonFiltered
 	}
 	return nil
+}
+
+// pick returns the index of the expanders' choice, or -1.
+func (p *packing) pick(ctx context.Context, offers []*expander.Option) int {
+	round := expander.Round{Now: p.Cluster.Now, ClusterSize: len(p.Cluster.Nodes), Templates: p.Templates}
+	return slices.Index(offers, p.expander.Choose(ctx, round, slices.Clone(offers)))
 }
 
 // limit returns how many nodes the group may get in this round.
@@ -191,7 +195,7 @@ func (p *packing) limit(g *candidate) int {
 func (p *packing) estimateAll(ctx context.Context) []*option {
 	began, classes := time.Now(), p.remaining()
 	usable := slices.DeleteFunc(slices.Clone(p.groups), func(g *candidate) bool { return p.limit(g) == 0 })
-	needsNoGPU, settled := map[*class]bool{}, !slices.ContainsFunc(classes, func(c *class) bool { return !c.key.Monotone() })
+	needsNoGPU, settled := map[*class]bool{}, monotone(classes)
 	for _, g := range usable {
 		if !settled || len(g.fits) == 0 {
 			p.judge(ctx, g, classes)

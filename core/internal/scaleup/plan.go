@@ -3,6 +3,10 @@
 package scaleup
 
 import (
+	"fmt"
+	"strings"
+
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/limits"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
@@ -72,8 +76,19 @@ const (
 	reasonNotReady  = "not ready for scale-up"
 	reasonBackoff   = "in backoff after failed scale-up"
 	reasonMaxSize   = "max node group size reached"
-	reasonQuota     = `exceeded quota: "cluster-wide", resources: `
 	reasonAtomic    = "atomic scale-up exceeds cluster node count limit"
 	reasonFiltered  = "expansion options filtered out and no longer considered"
 	ReasonNodeLimit = "max total nodes in cluster reached"
 )
+
+// quotaReason lists the resources of each quota, which come one quota after another.
+func quotaReason(bounds []limits.Bound) (reason string) {
+	for i, bound := range bounds {
+		if i > 0 && bound.Quota == bounds[i-1].Quota {
+			reason += ", " + bound.Resource
+		} else {
+			reason += fmt.Sprintf("; exceeded quota: %q, resources: %s", bound.Quota, bound.Resource)
+		}
+	}
+	return strings.TrimPrefix(reason, "; ")
+}

@@ -34,6 +34,8 @@ type Input struct {
 	Cluster   *observed.Cluster
 	State     clusterstate.State
 	Templates map[string]*cacontext.TemplateNodeInfo
+	// Gangs are oldest first.
+	Gangs []*Gang
 }
 
 // NewPlanner returns a planner that has seen no loop.
@@ -49,6 +51,9 @@ type Loop struct {
 	open []*simulator.Node
 	// upcoming holds the simulated nodes of each group, by id.
 	upcoming map[string][]*simulator.Node
+	// berths and berthOf are set only in a loop with gangs.
+	berths   []berth
+	berthOf  map[*simulator.Node]berth
 	seating  *seating
 	broken   []BrokenPromise
 	deferred []*class
@@ -83,6 +88,12 @@ func (p *Planner) Begin(ctx context.Context, in Input) *Loop {
 			l.open, l.upcoming[group.ID()] = append(l.open, node), append(l.upcoming[group.ID()], node)
 		}
 	}
+	if len(in.Gangs) > 0 {
+		l.berths, l.berthOf = l.findBerths(), map[*simulator.Node]berth{}
+		for _, b := range l.berths {
+			l.berthOf[b.Node] = b
+		}
+	}
 	return l
 }
 
@@ -95,7 +106,7 @@ func (l *Loop) Upcoming() []*simulator.Node {
 func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
 	plan := Plan{BrokenPromises: l.broken, Deferred: podsOf(l.deferred)}
 	l.rota.keep(l.deferred)
-	if len(pods) == 0 && !l.options.ScaleUp.EnforceMinSize {
+	if len(pods)+len(l.Gangs) == 0 && !l.options.ScaleUp.EnforceMinSize {
 		plan.Seats = l.seats()
 		return plan
 	}
@@ -111,6 +122,9 @@ func (l *Loop) Plan(ctx context.Context, pods []*simulator.Pod) Plan {
 	}
 	p.run(ctx, l.options.ScaleUp.AllGroupsAtOnce)
 	p.probe(ctx)
+	if len(l.Gangs) > 0 {
+		p.answerGangs(ctx)
+	}
 
 	for _, g := range p.groups {
 		if g.planned > 0 {

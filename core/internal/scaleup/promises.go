@@ -64,18 +64,17 @@ func (l *Loop) stopped(group *observed.Group, class simulator.Class) (reason str
 
 // checkPromises stops a group for pods that are still without a place, and that none of the nodes bought for
 // them would take even when empty.
-func (l *Loop) checkPromises(ctx context.Context, unplaced []*class) {
+func (l *Loop) checkPromises(ctx context.Context, left []*class) {
 	maps.DeleteFunc(l.stops, func(_ stopKey, s *stop) bool { return s.backoff.Forgotten(l.options.Health.Backoff, l.Cluster.Now) })
 	l.promises = slices.DeleteFunc(l.promises, func(p promise) bool {
-		i := slices.IndexFunc(l.Cluster.Groups, func(g *observed.Group) bool { return g.ID() == p.group })
-		if i < 0 || l.Templates[p.group] == nil {
+		group := l.Cluster.Group(p.group)
+		if group == nil || l.Templates[p.group] == nil {
 			return true
 		}
-		group := l.Cluster.Groups[i]
 		settled := slices.DeleteFunc(slices.Clone(group.Nodes), func(n *observed.Node) bool {
 			return p.older.Has(n.UID) || !n.Settled || n.Removing || n.Recovering
 		})
-		for _, c := range unplaced {
+		for _, c := range left {
 			if len(settled) > 0 && p.classes.Has(c.key) {
 				l.checkPromise(ctx, p, group, settled, c)
 			}

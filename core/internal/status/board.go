@@ -17,12 +17,14 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/custom"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/utilization"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
 	"k8s.io/autoscaler/cluster-autoscaler/processors/templates"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
@@ -66,12 +68,14 @@ type view struct {
 	pending   []*simulator.Pod
 	scaleUp   scaleup.Plan
 	decisions []Decision
+	customs   []custom.Report
 	// coolingDown keeps removals from starting. It ends at quietUntil, or has another cause if that is past.
 	coolingDown bool
 	quietUntil  time.Time
 
-	outlooks func() []*outlook
-	gpus     func() map[*node]GPUs
+	// outlooks are those of pods, and standIns those of buffers' replicas.
+	outlooks, standIns func() []*outlook
+	gpus               func() map[*node]GPUs
 }
 
 type group struct {
@@ -111,7 +115,7 @@ func (b *Board) Publish(ctx context.Context, loop *report.Loop) {
 		last = &view{}
 	}
 	v := &view{
-		Sources: &b.sources, at: loop.Cluster.Now, halted: loop.Idle, pending: loop.Pending.Pods, scaleUp: loop.ScaleUp,
+		Sources: &b.sources, at: loop.Cluster.Now, halted: loop.Idle, pending: loop.Pending.Pods, scaleUp: loop.ScaleUp, customs: loop.Customs,
 		coolingDown: loop.ScaleDown.CoolingDown, quietUntil: b.sources.QuietUntil(""),
 	}
 	if v.halted == "" && !loop.State.Healthy {
@@ -119,7 +123,13 @@ func (b *Board) Publish(ctx context.Context, loop *report.Loop) {
 	}
 	v.addGroups(loop, last)
 	v.addNodes(loop)
-	v.outlooks, v.gpus = sync.OnceValue(v.findOutlooks), sync.OnceValue(v.countGPUs)
+	all := sync.OnceValue(v.findOutlooks)
+	those := func(standIns bool) func() []*outlook {
+		return sync.OnceValue(func() []*outlook {
+			return slices.DeleteFunc(slices.Clone(all()), func(o *outlook) bool { return (podkind.StandsInFor(o.pod) != nil) != standIns })
+		})
+	}
+	v.outlooks, v.standIns, v.gpus = those(false), those(true), sync.OnceValue(v.countGPUs)
 	v.decisions = b.journal.record(ctx, loop, last, v)
 	b.current.Store(v)
 }

@@ -28,7 +28,7 @@ type Overview struct {
 func (v *view) overview() *Overview {
 	const rows = 10
 	d := &Overview{
-		Time: v.at, DryRun: v.Options.DryRun, Halted: v.halted, Failure: v.failure, Nodes: len(v.nodes), PendingPods: len(v.pending),
+		Time: v.at, DryRun: v.Options.DryRun, Halted: v.halted, Failure: v.failure, Nodes: len(v.nodes), PendingPods: len(v.outlooks()),
 		Groups: v.listGroups(nil, 2*rows), WaitingNodes: v.listNodes(url.Values{"waiting": {"true"}}, rows),
 		Reasons: v.listReasons(nil, rows), Decisions: v.listDecisions(nil, rows),
 	}

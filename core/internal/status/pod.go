@@ -53,6 +53,8 @@ func (v *view) findOutlooks() []*outlook {
 		all[i] = &outlook{pod: pod.Pod, state: "Deferred", summary: "It is too new to cause a scale-up yet."}
 		if podkind.Daemon(pod.Pod) {
 			all[i].state, all[i].summary = "Ignored", "A DaemonSet's pod causes no scale-up."
+		} else if why := v.leftToRequest(pod.Pod); why != "" {
+			all[i].state, all[i].summary = "Ignored", why
 		}
 		byName[nameOf(pod.Pod)] = all[i]
 	}
@@ -149,10 +151,19 @@ func (v *view) whyIgnored(pod *corev1.Pod) string {
 		return "No scheduler has marked it unschedulable."
 	case podkind.Daemon(pod):
 		return "A DaemonSet's pod causes no scale-up."
+	case v.leftToRequest(pod) != "":
+		return v.leftToRequest(pod)
 	case v.halted != "":
 		return "Nothing is scaled. " + v.halted
 	}
 	return "It became pending after the last loop."
+}
+
+func (v *view) leftToRequest(pod *corev1.Pod) string {
+	if name := podkind.Consumes(pod); name != "" && v.Options.Requests.Enabled {
+		return "It leaves scale-up to ProvisioningRequest " + name + "."
+	}
+	return ""
 }
 
 func (v *view) describePod(o *outlook) *Pod {

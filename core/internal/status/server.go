@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/document"
 )
 
@@ -19,6 +20,7 @@ const apiPrefix = "/api/v1/"
 // objects explain one thing by its name. A new kind needs only an entry here.
 var objects = map[string]func(*view, string) (document.Document, error){
 	"pod": (*view).explainPod, "node": (*view).explainNode, "group": (*view).explainGroup,
+	"provisioningrequest": explainCustom(apis.ProvisioningRequest), "capacitybuffer": explainCustom(apis.CapacityBuffer), "capacityquota": explainCustom(apis.CapacityQuota),
 }
 
 var lists = map[string]func(*view, url.Values) document.Document{
@@ -28,19 +30,32 @@ var lists = map[string]func(*view, url.Values) document.Document{
 	"pods":      paged((*view).listPods),
 	"reasons":   paged((*view).listReasons),
 	"decisions": paged((*view).listDecisions),
+
+	"provisioningrequests": listCustom(apis.ProvisioningRequest), "capacitybuffers": listCustom(apis.CapacityBuffer), "capacityquotas": listCustom(apis.CapacityQuota),
 }
 
 func paged[T any](list func(*view, url.Values, int) *List[T]) func(*view, url.Values) document.Document {
 	return func(v *view, query url.Values) document.Document { return list(v, query, pageSize) }
 }
 
-var menu = []document.Cell{
-	{Text: "Status", Link: "./"}, {Text: "Groups", Link: "groups"}, {Text: "Nodes", Link: "nodes"},
-	{Text: "Pending pods", Link: "pods"}, {Text: "Decisions", Link: "decisions"},
+func (v *view) menu() []document.Cell {
+	menu := []document.Cell{
+		{Text: "Status", Link: "./"}, {Text: "Groups", Link: "groups"}, {Text: "Nodes", Link: "nodes"},
+		{Text: "Pending pods", Link: "pods"}, {Text: "Decisions", Link: "decisions"},
+	}
+	for _, kind := range []apis.Kind{apis.ProvisioningRequest, apis.CapacityBuffer, apis.CapacityQuota} {
+		if len(v.customsOf(kind)) > 0 {
+			menu = append(menu, document.Cell{Text: kind.Name + "s", Link: kind.Resource})
+		}
+	}
+	return menu
 }
 
 // answer takes a kind in the singular or the plural, as kubectl does.
 func (v *view) answer(route string, query url.Values) (document.Document, error) {
+	if kind, short := shortNames[strings.TrimSuffix(route, "s")]; short {
+		route = kind.Resource
+	}
 	singular, name := strings.TrimSuffix(route, "s"), query.Get("name")
 	list := lists[route]
 	if list == nil {
@@ -82,7 +97,7 @@ func (b *Board) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !isAPI:
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		w.Header().Set("Content-Security-Policy", document.ContentSecurityPolicy())
-		_ = document.Page{Menu: menu, Banner: v.banner(), Document: d}.Write(w)
+		_ = document.Page{Menu: v.menu(), Banner: v.banner(), Document: d}.Write(w)
 	default:
 		if w.Header().Set("Content-Type", "text/plain; charset=utf-8"); format == document.JSON {
 			w.Header().Set("Content-Type", "application/json")

@@ -1,0 +1,73 @@
+package core
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/config"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/buffers"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/custom"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/quotas"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/requests"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
+	apiv1 "k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1alpha1"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1beta1"
+)
+
+// batch serves the kinds of autoscaling.x-k8s.io. A part whose flag is off is nil.
+type batch struct {
+	requests   *requests.Processor
+	buffers    *buffers.Injector
+	controller *buffers.Controller
+	quotas     *quotas.Store
+}
+
+// withoutUnservable turns the batch kinds off where there is no client for them, as in a plan from files.
+func withoutUnservable(ctx context.Context, options config.Options, deps Dependencies) config.Options {
+	if deps.Dynamic == nil && (options.Requests.Enabled || options.Buffers.Controller || options.Buffers.Injection || options.Quotas) {
+		klog.FromContext(ctx).Info("ProvisioningRequests, CapacityBuffers and CapacityQuotas are left out")
+		options.Requests.Enabled, options.Buffers, options.Quotas = false, config.Buffers{}, false
+	}
+	return options
+}
+
+// watchBatch must precede the start of the informers.
+func (a *Autoscaler) watchBatch(ctx context.Context, deps Dependencies, grants access.Grants) (err error) {
+	options, wake := a.Options, func(string) { a.watches.wake() }
+	var shapes custom.Shapes
+	if access.UsesPodTemplates(options) {
+		shapes.PodTemplates = deps.Informers.Core().V1().PodTemplates().Lister()
+	}
+	if grants.ClaimTemplates {
+		shapes.ClaimTemplates = deps.Informers.Resource().V1().ResourceClaimTemplates().Lister()
+	}
+	var errs []error
+	if options.Requests.Enabled {
+		store := custom.NewStore[apiv1.ProvisioningRequestSpec, apiv1.ProvisioningRequestStatus](deps.Dynamic, apis.ProvisioningRequest, options.DryRun)
+		a.requests = requests.NewProcessor(options.Requests, store, shapes, a.snapshot, a.pods.Occupies)
+		errs = append(errs, store.Watch(ctx, deps.Dynamic, wake))
+	}
+	if options.Buffers.Controller || options.Buffers.Injection {
+		store := custom.NewStore[v1beta1.CapacityBufferSpec, v1beta1.CapacityBufferStatus](deps.Dynamic, apis.CapacityBuffer, options.DryRun)
+		a.buffers = &buffers.Injector{Store: store, Shapes: shapes, Snapshot: a.snapshot, Enabled: options.Buffers.Injection, ExpendableBelow: options.Pods.ExpendableBelow}
+		changed := func(string) {}
+		if access.ControlsBuffers(options) {
+			if a.controller, err = buffers.NewController(ctx, buffers.Sources{
+				Store: store, Shapes: shapes, Kube: deps.Housekeeping, Dynamic: deps.Dynamic, Informers: deps.Informers, Admit: options.Buffers.Admit,
+			}); err != nil {
+				return err
+			}
+			changed = a.controller.Enqueue
+		}
+		errs = append(errs, store.Watch(ctx, deps.Dynamic, changed))
+	}
+	if options.Quotas {
+		a.quotas = custom.NewStore[v1alpha1.CapacityQuotaSpec, v1alpha1.CapacityQuotaStatus](deps.Dynamic, apis.CapacityQuota, options.DryRun)
+		errs = append(errs, a.quotas.Watch(ctx, deps.Dynamic, wake))
+	}
+	return errors.Join(errs...)
+}
