@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
 )
 
 type clientSettings struct {
@@ -46,11 +48,14 @@ const requestTimeout = time.Minute
 // startupBurst covers the permission checks and first lists, which would take seconds at the default burst.
 const startupBurst = 150
 
-func connect(ctx context.Context, s clientSettings) (*clients, error) {
+func connect(ctx context.Context, s clientSettings, fence *fence) (*clients, error) {
 	config, err := restConfig(s)
 	if err != nil {
 		return nil, err
 	}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return transport.Fenced(fence.check, transport.Kubernetes(next))
+	})
 	c := &clients{config: config}
 	for target, adjust := range map[*kubernetes.Interface]func(*rest.Config){
 		&c.kube:         func(c *rest.Config) { c.Timeout = requestTimeout },

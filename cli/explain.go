@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/document"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
 )
 
 const explainHelp = `Usage:
@@ -74,7 +75,8 @@ func fetch(ctx context.Context, address, route string, query url.Values, out io.
 	if err != nil {
 		return usageError{fmt.Errorf("--status-address=%s: want host:port", address)}
 	}
-	reply, err := (&http.Client{Timeout: answerTimeout}).Do(request)
+	const largestSnapshot = 8 << 30
+	reply, err := (&http.Client{Timeout: answerTimeout, Transport: transport.Limited(largestSnapshot, http.DefaultTransport)}).Do(request)
 	if err != nil {
 		return fmt.Errorf("no autoscaler answers at %s; run this in its pod, or use kubectl port-forward: %w", host, errors.Unwrap(err))
 	}

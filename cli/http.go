@@ -37,10 +37,17 @@ func serve(address string, handler http.Handler) (stop func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("listening on --address: %w", err)
 	}
-	return start(listener, &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}), nil
+	return start(listener, handler), nil
 }
 
-func start(listener net.Listener, server *http.Server) (stop func()) {
+// answerTimeout leaves room for a large cluster's snapshot through kubectl port-forward.
+const answerTimeout = 5 * time.Minute
+
+func start(listener net.Listener, handler http.Handler) (stop func()) {
+	server := &http.Server{
+		Handler:     http.MaxBytesHandler(handler, 1<<20), // only pprof's symbol look-up has a body
+		ReadTimeout: 10 * time.Second, WriteTimeout: answerTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
+	}
 	go func() { _ = server.Serve(listener) }() // it returns only once closed
 	return func() { _ = server.Close() }
 }

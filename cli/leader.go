@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -16,7 +15,7 @@ import (
 
 // lead runs work while this process holds the lease. When ctx ends, the lease is held until work has returned,
 // and is then released. If the lease is lost, lead returns at once, so that the process exits without another write.
-func lead(ctx context.Context, kube kubernetes.Interface, s *settings, recorder record.EventRecorder, work func(context.Context) error) error {
+func lead(ctx context.Context, kube kubernetes.Interface, s *settings, fence *fence, recorder record.EventRecorder, work func(context.Context) error) error {
 	identity, err := os.Hostname()
 	if err != nil {
 		return fmt.Errorf("reading the host name for the lease: %w", err)
@@ -28,7 +27,7 @@ func lead(ctx context.Context, kube kubernetes.Interface, s *settings, recorder 
 	}
 	leading := make(chan struct{})
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: s.election.LeaseDuration.Duration, RenewDeadline: s.election.RenewDeadline.Duration,
+		Lock: fencedLock{lock, fence}, LeaseDuration: s.election.LeaseDuration.Duration, RenewDeadline: s.election.RenewDeadline.Duration,
 		RetryPeriod: s.election.RetryPeriod.Duration,
 		Callbacks:   leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) { close(leading) }, OnStoppedLeading: func() {}},
 	})
@@ -48,7 +47,9 @@ func lead(ctx context.Context, kube kubernetes.Interface, s *settings, recorder 
 		select {
 		case err = <-done:
 		case <-over:
-			return errors.New("the lease was lost")
+			return errLeaseLost
+		case <-fence.closed:
+			return errLeaseLost
 		}
 	}
 	resign()

@@ -75,7 +75,9 @@ func run(ctx context.Context, s *settings) error {
 	}
 	defer closePage()
 
-	clients, err := connect(ctx, s.client)
+	fence := newFence(s.election.RenewDeadline.Duration, s.election.LeaseDuration.Duration)
+	s.cloud.Fence = fence.check
+	clients, err := connect(ctx, s.client, fence)
 	if err != nil {
 		return err
 	}
@@ -108,16 +110,20 @@ func run(ctx context.Context, s *settings) error {
 		}
 		page.handler.Store(new(autoscaler.StatusHandler(s.savedFlags)))
 		klog.FromContext(ctx).Info("Caches are synced; starting the loop", "provider", s.provider)
+		// Undoing drains and closing the provider share Kubernetes' default grace period of 30 s.
+		closing, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+		defer giveUp()
+		context.AfterFunc(ctx, func() { time.AfterFunc(25*time.Second, giveUp) })
 		autoscaler.Run(ctx, core.Schedule{Interval: s.scanInterval, Frequent: s.frequentLoops, Began: health.loopBegan, Ended: health.loopEnded})
 		if !s.options.DryRun {
-			closeProvider(context.WithoutCancel(ctx), provider)
+			closeProvider(closing, provider)
 		}
 		return nil
 	}
 	if !s.election.LeaderElect {
 		return work(ctx)
 	}
-	return lead(ctx, clients.election, s, recorder, work)
+	return lead(ctx, clients.election, s, fence, recorder, work)
 }
 
 // awaitPermissions stays up, failing the health check, until every required permission is granted.
@@ -144,9 +150,6 @@ func awaitPermissions(ctx context.Context, clients *clients, s *settings, health
 }
 
 func closeProvider(ctx context.Context, provider cloudprovider.CloudProvider) {
-	const timeout = 20 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
 	if closer, ok := provider.(cloudprovider.Closer); ok {
 		if err := closer.Close(ctx); err != nil {
 			klog.FromContext(ctx).Error(err, "The provider did not close cleanly")

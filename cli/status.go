@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"net/url"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/klog/v2"
 )
@@ -37,13 +36,8 @@ func (p *statusPage) serve(ctx context.Context, address string, chosen bool) (st
 	}
 	p.local = listener.Addr().(*net.TCPAddr).IP.IsLoopback()
 	klog.FromContext(ctx).Info("Serving the status page", "url", "http://"+listener.Addr().String()+"/")
-	return start(listener, &http.Server{
-		Handler: p, ReadTimeout: 10 * time.Second, WriteTimeout: answerTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
-	}), nil
+	return start(listener, p), nil
 }
-
-// answerTimeout leaves room for a large cluster's snapshot through kubectl port-forward.
-const answerTimeout = 5 * time.Minute
 
 func (p *statusPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")

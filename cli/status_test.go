@@ -74,7 +74,7 @@ func TestDryRunClientsSendNoWrite(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { methods <- r.Method }))
 	defer server.Close()
 	s, _ := parse("--dry-run --kubernetes=" + server.URL + "?inClusterConfig=false")
-	c, err := connect(t.Context(), s.client)
+	c, err := connect(t.Context(), s.client, newFence(0, 0))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -74,6 +74,9 @@ type Options struct {
 	Nodes corelisters.NodeLister
 	// DryRun forbids the constructor and Refresh to change anything. No method that writes is called then, nor Close.
 	DryRun bool
+	// Fence, if set, fails once this process may have lost the lease. Ask it just before each request that does
+	// not go through RESTConfig or Kube, and send none if it fails.
+	Fence func() error
 	// NodeGroupSpecs and AutoDiscoverySpecs are the values of --nodes and --node-group-auto-discovery.
 	NodeGroupSpecs     []string
 	AutoDiscoverySpecs []string

@@ -24,6 +24,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/version"
 )
 
@@ -32,7 +33,8 @@ const (
 	scalingDeadline = 30 * time.Second
 	lookupDeadline  = 10 * time.Second
 
-	pageSize = 100
+	pageSize     = 100
+	maxReplySize = 256 << 20
 )
 
 type client struct {
@@ -43,7 +45,7 @@ type client struct {
 	durations *prometheus.HistogramVec
 }
 
-func newClient(ctx context.Context, file cloudConfig, options []func(*awsconfig.LoadOptions) error) (*client, error) {
+func newClient(ctx context.Context, file cloudConfig, fence func() error, options []func(*awsconfig.LoadOptions) error) (*client, error) {
 	// The region is settled while loading, since the credential providers need it too.
 	if file.region != "" {
 		options = append(options, awsconfig.WithDefaultRegion(file.region))
@@ -70,26 +72,32 @@ func newClient(ctx context.Context, file cloudConfig, options []func(*awsconfig.
 	}
 	c.scaling = autoscaling.NewFromConfig(settings, func(o *autoscaling.Options) {
 		override("autoscaling", &o.BaseEndpoint, &o.Region)
-		o.HTTPClient, o.Retryer = plainBodies{o.HTTPClient}, retry.AddWithErrorCodes(o.Retryer, "ResourceContention")
+		o.HTTPClient, o.Retryer = httpClient{o.HTTPClient, fence}, retry.AddWithErrorCodes(o.Retryer, "ResourceContention")
 	}, autoscaling.WithAPIOptions(c.supervise(scalingDeadline)))
 	c.ec2 = ec2.NewFromConfig(settings, func(o *ec2.Options) {
 		override("ec2", &o.BaseEndpoint, &o.Region)
-		o.HTTPClient = plainBodies{o.HTTPClient}
+		o.HTTPClient = httpClient{o.HTTPClient, fence}
 	}, ec2.WithAPIOptions(c.supervise(lookupDeadline)))
-	c.eks = eks.NewFromConfig(settings, func(o *eks.Options) { override("eks", &o.BaseEndpoint, &o.Region) },
-		eks.WithAPIOptions(c.supervise(lookupDeadline)))
+	c.eks = eks.NewFromConfig(settings, func(o *eks.Options) {
+		override("eks", &o.BaseEndpoint, &o.Region)
+		o.HTTPClient = httpClient{o.HTTPClient, fence}
+	}, eks.WithAPIOptions(c.supervise(lookupDeadline)))
 	return c, nil
 }
 
-// plainBodies hides the WriteTo method of the SDK's request bodies. It fails once the reply has begun, and if
-// net/http has yet to make its last check of the body by then, it drops the connection in the middle of the reply.
-type plainBodies struct{ aws.HTTPClient }
+// httpClient fences the SDK's requests, and limits its replies.
+type httpClient struct {
+	next  aws.HTTPClient
+	fence func() error
+}
 
-func (c plainBodies) Do(request *http.Request) (*http.Response, error) {
+func (c httpClient) Do(request *http.Request) (*http.Response, error) {
+	// This hides the body's WriteTo method. That fails once the reply has begun, and if net/http has yet to make its
+	// last check of the body by then, it drops the connection in the middle of the reply.
 	if request.Body != nil {
 		request.Body = struct{ io.ReadCloser }{request.Body}
 	}
-	return c.HTTPClient.Do(request)
+	return transport.Fenced(c.fence, transport.Limited(maxReplySize, transport.Func(c.next.Do))).RoundTrip(request)
 }
 
 // supervise gives each call a deadline and times it.

@@ -71,7 +71,7 @@ func newProvider(ctx context.Context, options cloudprovider.Options, sdkOptions 
 	if err != nil {
 		return nil, err
 	}
-	client, err := newClient(ctx, file, sdkOptions)
+	client, err := newClient(ctx, file, options.Fence, sdkOptions)
 	if err != nil {
 		return nil, err
 	}

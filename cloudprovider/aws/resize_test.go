@@ -257,3 +257,16 @@ func TestAGroupDeletedBeforeAWriteFailsAlone(t *testing.T) {
 		want(w, "groups", w.names(), []string{"b"})
 	})
 }
+
+func TestNothingIsSentThroughAClosedFence(t *testing.T) {
+	run(t, func(w *world) {
+		var fenced error
+		w.options.Fence = func() error { return fenced }
+		w.add("a", 0, 9, 1)
+		w.start()
+		w.takeCalls()
+		fenced = errors.New("the lease was lost")
+		w.wantError(w.group("a").IncreaseSize(w.ctx, 1), "the lease was lost")
+		want(w, "calls", len(w.takeCalls()), 0)
+	})
+}

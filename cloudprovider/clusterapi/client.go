@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
 )
 
 const (
@@ -50,6 +52,9 @@ func managementConfig(opts cloudprovider.Options) (*rest.Config, error) {
 		return opts.RESTConfig, nil
 	}
 	config.QPS, config.Burst, config.UserAgent = opts.RESTConfig.QPS, opts.RESTConfig.Burst, opts.RESTConfig.UserAgent
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return transport.Fenced(opts.Fence, transport.Kubernetes(next))
+	})
 	return config, nil
 }
 

@@ -1,6 +1,7 @@
 package clusterapi
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -224,5 +225,17 @@ func TestAPausedGroupStaysListedAndKeepsItsSize(t *testing.T) {
 			w.refresh()
 			want(w, "sizes afterwards", w.sizes(g), []int{0, 2, 9})
 		})
+	}
+}
+
+func TestNothingReachesAnotherManagementClusterThroughAClosedFence(t *testing.T) {
+	w := newWorld(t)
+	w.options.Fence = func() error { return errors.New("the lease was lost") }
+	w.writeCloudConfig(`{"kind": "Config", "apiVersion": "v1", "current-context": "m",
+		"clusters": [{"name": "m", "cluster": {"server": "https://127.0.0.1:2"}}], "contexts": [{"name": "m", "context": {"cluster": "m"}}]}`)
+	p, err := w.NewProvider(t.Context())
+	w.must(err)
+	if err := p.Refresh(t.Context()); err == nil || !strings.Contains(err.Error(), "the lease was lost") {
+		t.Errorf("the refresh gave %v", err)
 	}
 }

@@ -31,6 +31,7 @@ var errNotSent = errors.New("not sent")
 // connection gives each call its deadline, and replaces a channel that has gone silent.
 type connection struct {
 	timeout time.Duration
+	fence   func() error
 	dial    func() (*grpc.ClientConn, error)
 
 	mu       sync.Mutex
@@ -39,7 +40,7 @@ type connection struct {
 }
 
 // connect does not wait for the server.
-func connect(s settings, options ...grpc.DialOption) (*connection, error) {
+func connect(s settings, fence func() error, options ...grpc.DialOption) (*connection, error) {
 	reconnect := backoff.DefaultConfig
 	reconnect.MaxDelay = maxReconnectDelay
 	options = append(options,
@@ -47,7 +48,7 @@ func connect(s settings, options ...grpc.DialOption) (*connection, error) {
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplySize)))
 	dial := func() (*grpc.ClientConn, error) { return grpc.NewClient(s.target, options...) }
 	channel, err := dial()
-	return &connection{timeout: s.timeout, dial: dial, channel: channel}, err
+	return &connection{timeout: s.timeout, fence: fence, dial: dial, channel: channel}, err
 }
 
 func (c *connection) current() *grpc.ClientConn {
@@ -57,6 +58,11 @@ func (c *connection) current() *grpc.ClientConn {
 }
 
 func (c *connection) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
+	if c.fence != nil {
+		if err := c.fence(); err != nil {
+			return fmt.Errorf("%s %w: %w", path.Base(method), errNotSent, err)
+		}
+	}
 	call, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	channel := c.current()

@@ -188,6 +188,8 @@ type world struct {
 	booted   int
 	dial     func(context.Context) (net.Conn, error)
 	provider cloudprovider.CloudProvider
+	// fenced is what the fence answers.
+	fenced error
 }
 
 func newWorld(t testing.TB) *world {
@@ -230,7 +232,7 @@ func (w *world) writeFile(name, content string) string {
 
 func (w *world) build(configuration string, options ...grpc.DialOption) (cloudprovider.CloudProvider, error) {
 	p, err := newProvider(w.ctx, cloudprovider.Options{
-		CloudConfig: w.writeFile("cloud.yaml", configuration), Nodes: corelisters.NewNodeLister(w.informer), DryRun: w.dryRun,
+		CloudConfig: w.writeFile("cloud.yaml", configuration), Nodes: corelisters.NewNodeLister(w.informer), DryRun: w.dryRun, Fence: func() error { return w.fenced },
 	}, options...)
 	if err == nil {
 		w.provider = p

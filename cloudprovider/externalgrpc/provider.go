@@ -70,7 +70,7 @@ func newProvider(ctx context.Context, opts cloudprovider.Options, dialOptions ..
 	if err != nil {
 		return nil, fmt.Errorf("--cloud-config %s: %w", opts.CloudConfig, err)
 	}
-	conn, err := connect(s, append(dialOptions, grpc.WithTransportCredentials(transport), grpc.WithUserAgent(opts.UserAgent))...)
+	conn, err := connect(s, opts.Fence, append(dialOptions, grpc.WithTransportCredentials(transport), grpc.WithUserAgent(opts.UserAgent))...)
 	if err != nil {
 		return nil, fmt.Errorf("--cloud-config %s: field address: %w", opts.CloudConfig, err)
 	}

@@ -1,6 +1,7 @@
 package verdacloud
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -280,5 +281,15 @@ func TestV17StaleListUndoesNothing(t *testing.T) {
 		w.setStatus(old[0].Name, "running") // a replica that lags
 		w.loopAfter(idleListInterval)
 		w.wantStates(slices.Repeat([]string{"running"}, 2)...)
+	})
+}
+
+func TestOrdersInTheBackgroundStopAtAClosedFence(t *testing.T) {
+	run(t, func(w *world) {
+		w.start()
+		w.order(70) // the rate limit holds the last 10 back
+		w.fenced = errors.New("the lease was lost")
+		time.Sleep(3 * time.Minute)
+		w.wantCalls(postInstances, 60)
 	})
 }

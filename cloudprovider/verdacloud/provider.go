@@ -20,6 +20,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/internal/api"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/internal/settings"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
 )
 
 // Name is the value of --cloud-provider that selects this provider.
@@ -83,7 +84,7 @@ func New(ctx context.Context, opts cloudprovider.Options) (cloudprovider.CloudPr
 	return p, nil
 }
 
-func newProvider(ctx context.Context, opts cloudprovider.Options, getenv func(string) string, transport http.RoundTripper) (*provider, error) {
+func newProvider(ctx context.Context, opts cloudprovider.Options, getenv func(string) string, network http.RoundTripper) (*provider, error) {
 	s, err := settings.Load(opts, getenv)
 	if err != nil {
 		return nil, err
@@ -93,7 +94,7 @@ func newProvider(ctx context.Context, opts cloudprovider.Options, getenv func(st
 	}
 	client := api.New(api.Options{
 		BaseURL: s.BaseURL, ClientID: s.ClientID, ClientSecret: s.ClientSecret, Debug: s.Debug, Secrets: s.Secrets,
-		UserAgent: cmp.Or(opts.UserAgent, "cluster-autoscaler") + "/" + Name, Transport: transport,
+		UserAgent: cmp.Or(opts.UserAgent, "cluster-autoscaler") + "/" + Name, Transport: transport.Fenced(opts.Fence, network),
 	})
 	check, cancel := context.WithTimeout(ctx, loopPatience)
 	defer cancel()

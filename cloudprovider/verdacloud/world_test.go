@@ -51,6 +51,8 @@ type world struct {
 	p *provider
 	// g is the first group.
 	g *group
+	// fenced is what the fence answers.
+	fenced error
 }
 
 func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
@@ -90,7 +92,7 @@ func (w *world) newProvider() (*provider, error) {
 	text, err := json.Marshal(w.config)
 	w.must(err)
 	w.env["VERDA_CLUSTER_CONFIG"] = encode(string(text))
-	opts := cloudprovider.Options{NodeGroupSpecs: w.specs, Nodes: corelisters.NewNodeLister(w.store), ClusterName: "prod", DryRun: w.dryRun}
+	opts := cloudprovider.Options{NodeGroupSpecs: w.specs, Nodes: corelisters.NewNodeLister(w.store), ClusterName: "prod", DryRun: w.dryRun, Fence: func() error { return w.fenced }}
 	p, err := newProvider(w.ctx, opts, func(name string) string { return w.env[name] }, w.Server)
 	if err == nil {
 		w.Cleanup(func() { _ = p.Close(context.Background()) }) // faults may still be in place

@@ -13,21 +13,18 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedauthorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/rest"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
 )
 
 // RefuseWrites wraps a client's transport, so that no mistake above it can change the cluster.
-func RefuseWrites(next http.RoundTripper) http.RoundTripper { return readOnly{next} }
-
-type readOnly struct{ next http.RoundTripper }
-
-func (r readOnly) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.Method == http.MethodGet {
-		return r.next.RoundTrip(request)
-	}
-	if request.Body != nil {
-		_ = request.Body.Close() // it was never read
-	}
-	return nil, fmt.Errorf("a dry run sends no %s request", request.Method)
+func RefuseWrites(next http.RoundTripper) http.RoundTripper {
+	return transport.Func(func(request *http.Request) (*http.Response, error) {
+		if request.Method == http.MethodGet {
+			return next.RoundTrip(request)
+		}
+		return transport.Refuse(request, fmt.Errorf("a dry run sends no %s request", request.Method))
+	})
 }
 
 // ByTrying returns a client that answers a question about a list or a watch by making a small one, and any other

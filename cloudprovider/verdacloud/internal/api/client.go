@@ -156,7 +156,7 @@ func (c *Client) exchange(ctx context.Context, r request, token *oauth2.Token) (
 		return nil, &networkError{cause: err, unsent: dialled.Load() && !connected.Load()}
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxReplySize))
+	body, err := io.ReadAll(http.MaxBytesReader(nil, response.Body, maxReplySize))
 	if err != nil {
 		return nil, &networkError{cause: err}
 	}
