@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/config"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
 )
 
@@ -23,6 +24,8 @@ type AutoscalingContext struct {
 	Kube          kubernetes.Interface
 	Listers       Listers
 	Recorder      events.Recorder
+	// Guard contains a panic over one object.
+	Guard *contain.Guard
 	// TemplateNodeInfoRegistry says what each group's next node will look like.
 	TemplateNodeInfoRegistry *TemplateNodeInfoRegistry
 }

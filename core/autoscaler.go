@@ -29,6 +29,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/status"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/configmap"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/snapshotz"
@@ -116,14 +117,15 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 		startedAt: time.Now(), metrics: metrics.New(deps.Metrics), snapshots: deps.Snapshots, informers: deps.Informers, storage: storageOf(deps, options, grants),
 		pods: processors.PodListProcessor{Options: options.Pods, Listers: listers}, tracker: clusterstate.NewTracker(options.Health),
 	}
+	guard := contain.NewGuard(klog.FromContext(ctx), a.metrics.Panics)
 	a.snapshot, err = simulator.New(ctx, simulator.Sources{
 		Informers: deps.Informers, DRA: grants.DRA, DeviceTaintRules: grants.DeviceTaintRules,
-		ConfigFile: options.SchedulerConfigFile, Occupies: a.pods.Occupies,
+		ConfigFile: options.SchedulerConfigFile, Occupies: a.pods.Occupies, Guard: guard,
 	})
 	if err != nil {
 		return nil, err
 	}
-	if a.watches, err = newWatches(deps, options, grants, a.pods); err != nil {
+	if a.watches, err = newWatches(deps, options, grants, a.pods, guard); err != nil {
 		return nil, err
 	}
 	chain, err := expander.New(ctx, expander.Sources{Options: options.ScaleUp, Provider: deps.Provider, Priorities: a.watches.priorities, Recorder: deps.Recorder})
@@ -139,14 +141,14 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	store := templates.NewStore(a.storage.configMaps, recorder, a.storage.names...)
 	a.learner = templates.NewLearner(options, a.snapshot, listers, store, templates.NewOverrides(a.watches.overrides, deps.Recorder))
 	a.AutoscalingContext = &cacontext.AutoscalingContext{
-		Options: options, CloudProvider: deps.Provider, Kube: deps.Kube, Listers: listers, Recorder: recorder,
-		TemplateNodeInfoRegistry: cacontext.NewTemplateNodeInfoRegistry(a.learner),
+		Options: options, CloudProvider: deps.Provider, Kube: deps.Kube, Listers: listers, Recorder: recorder, Guard: guard,
+		TemplateNodeInfoRegistry: cacontext.NewTemplateNodeInfoRegistry(guardedSource{a.learner, guard}),
 	}
 
 	rules := drain.Rules{Options: options, Listers: listers}
 	a.readiness = processors.NewReadinessProcessor(a.AutoscalingContext, a.snapshot)
 	a.scaleUp = scaleup.NewPlanner(options, a.snapshot, chain, a.metrics)
-	a.scaleDown = scaledown.NewPlanner(rules, a.snapshot, lastLeaderAt)
+	a.scaleDown = scaledown.NewPlanner(rules, a.snapshot, guard, lastLeaderAt)
 	a.actuator = actuator.New(a.AutoscalingContext, a.metrics, rules)
 	a.reporter = report.NewReporter(options, a.metrics, recorder, statusMap)
 	a.board = a.newBoard(deps.Informers)

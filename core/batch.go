@@ -38,7 +38,7 @@ func withoutUnservable(ctx context.Context, options config.Options, deps Depende
 // watchBatch must precede the start of the informers.
 func (a *Autoscaler) watchBatch(ctx context.Context, deps Dependencies, grants access.Grants) (err error) {
 	options, wake := a.Options, func(string) { a.watches.wake() }
-	var shapes custom.Shapes
+	shapes := custom.Shapes{Guard: a.Guard}
 	if access.UsesPodTemplates(options) {
 		shapes.PodTemplates = deps.Informers.Core().V1().PodTemplates().Lister()
 	}

@@ -42,6 +42,8 @@ type pool struct {
 	lag      time.Duration
 	equip    func(i int, node *corev1.Node)
 	devices  func(i int, node string) published
+	// started is told of a node after lag.
+	started func(node string)
 	// soldOut orders never arrive. With a failure they say so, and with neverJoins they get a machine but no Node.
 	soldOut, neverJoins bool
 	failure             *cloudprovider.Failure
@@ -87,7 +89,7 @@ func (p *pool) resize(delta int) {
 	p.target += delta
 	p.history = append(p.history, p.target)
 	if delta > 0 && p.target > p.max || delta < 0 && p.target < p.min && !p.forced {
-		p.w.t.Errorf("pool %s passed its bounds: %v", p.name, p.history)
+		p.w.t.Errorf("invariant 2: pool %s passed its bounds: %v", p.name, p.history)
 	}
 }
 
@@ -123,7 +125,7 @@ func (p *pool) DeleteNodes(_ context.Context, nodes []*corev1.Node) error {
 	for _, node := range nodes {
 		name := node.Spec.ProviderID[len("fake://"):]
 		if names = append(names, name); p.leaving[name] {
-			p.w.t.Errorf("node %s was deleted twice", name)
+			p.w.t.Errorf("invariant 2: node %s was deleted twice", name)
 		}
 		if _, exists := p.machines[name]; exists && p.deleteErr == nil {
 			p.leaving[name] = true
@@ -239,6 +241,9 @@ func (p *pool) join(name string, since time.Time, lag time.Duration) {
 		}
 		if p.devices != nil {
 			p.w.publish(name, p.devices(i, name))
+		}
+		if p.started != nil {
+			p.started(name)
 		}
 	})
 }

@@ -11,8 +11,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
 )
@@ -65,6 +67,17 @@ func (a *Autoscaler) judge(ctx context.Context, loop *report.Loop) {
 	}
 }
 
+// guardedSource turns a panic over one group's template into that group's error.
+type guardedSource struct {
+	source cacontext.TemplateSource
+	guard  *contain.Guard
+}
+
+func (s guardedSource) Template(ctx context.Context, group *observed.Group, now time.Time) (_ *cacontext.TemplateNodeInfo, err error) {
+	defer s.guard.Recover(contain.Group(group.Name()), func() { err = contain.ErrPanic })
+	return s.source.Template(ctx, group, now)
+}
+
 // read asks the provider everything that this loop needs to know, once.
 func (a *Autoscaler) read(ctx context.Context, now time.Time) (*report.Loop, error) {
 	release, err := a.actuator.HoldDeletions(ctx)
@@ -88,7 +101,7 @@ func (a *Autoscaler) read(ctx context.Context, now time.Time) (*report.Loop, err
 	machines := map[string]machine{}
 	for _, nodeGroup := range a.CloudProvider.NodeGroups() {
 		group := &observed.Group{NodeGroup: nodeGroup, Options: a.Options.GroupDefaults}
-		if group.Err = readGroup(ctx, group); group.Err != nil {
+		if group.Err = a.readGroup(ctx, group); group.Err != nil {
 			klog.FromContext(ctx).Error(group.Err, "The group is left alone in this loop", "group", group.Name())
 		}
 		for _, instance := range group.Machines {
@@ -105,7 +118,8 @@ func (a *Autoscaler) read(ctx context.Context, now time.Time) (*report.Loop, err
 	return &report.Loop{Cluster: cluster, Underway: a.actuator.Underway(now)}, nil
 }
 
-func readGroup(ctx context.Context, group *observed.Group) (err error) {
+func (a *Autoscaler) readGroup(ctx context.Context, group *observed.Group) (err error) {
+	defer a.Guard.Recover(contain.Group(group.Name()), func() { err = contain.ErrPanic })
 	if group.Target, err = group.TargetSize(ctx); err != nil {
 		return fmt.Errorf("reading the target: %w", err)
 	}
@@ -131,7 +145,11 @@ type machine struct {
 // place finds a node's group, and whether its machine is on its way out.
 func (a *Autoscaler) place(ctx context.Context, node *observed.Node, groups map[string]*observed.Group, machines map[string]machine) {
 	own, listed := machines[node.Spec.ProviderID]
-	nodeGroup, err := a.CloudProvider.NodeGroupForNode(ctx, node.Node)
+	var nodeGroup cloudprovider.NodeGroup
+	err := a.Guard.Do(contain.Node(node.Name), func() (err error) {
+		nodeGroup, err = a.CloudProvider.NodeGroupForNode(ctx, node.Node)
+		return err
+	})
 	if err != nil {
 		// Left out of its group, the node would look like one that has yet to arrive.
 		klog.FromContext(ctx).Error(err, "The node's group is taken from the lists of instances in this loop", "node", node.Name)
@@ -142,7 +160,11 @@ func (a *Autoscaler) place(ctx context.Context, node *observed.Node, groups map[
 	if node.Group != nil {
 		node.Group.Nodes = append(node.Group.Nodes, node)
 	}
-	hasInstance, err := a.CloudProvider.HasInstance(ctx, node.Node)
+	var hasInstance bool
+	err = a.Guard.Do(contain.Node(node.Name), func() (err error) {
+		hasInstance, err = a.CloudProvider.HasInstance(ctx, node.Node)
+		return err
+	})
 	if errors.Is(err, cloudprovider.ErrNotImplemented) {
 		hasInstance = listed || !taints.Has(node.Node, taints.Deletion) // H3
 	} else if err != nil {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 )
 
 // Schedule says when loops run (L1).
@@ -38,7 +40,12 @@ func (a *Autoscaler) runReported(ctx context.Context, schedule Schedule) Outcome
 	if schedule.Began != nil {
 		schedule.Began(now)
 	}
-	outcome, err := a.RunOnce(ctx, now)
+	var outcome Outcome
+	// The next loop starts from the informers again. If loops go on failing, so does the health check.
+	err := a.Guard.Do(contain.Object{Kind: "Loop"}, func() (err error) {
+		outcome, err = a.RunOnce(ctx, now)
+		return err
+	})
 	if ctx.Err() != nil {
 		return outcome
 	}

@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/access"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/trim"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
 )
@@ -35,7 +36,7 @@ type watches struct {
 	pending chan struct{}
 }
 
-func newWatches(deps Dependencies, options config.Options, grants access.Grants, pods processors.PodListProcessor) (*watches, error) {
+func newWatches(deps Dependencies, options config.Options, grants access.Grants, pods processors.PodListProcessor, guard *contain.Guard) (*watches, error) {
 	w := &watches{
 		kube: deps.Housekeeping, factories: []informers.SharedInformerFactory{deps.Informers},
 		rules: append(access.Required(options), grants.Rules...), pending: make(chan struct{}, 1),
@@ -47,7 +48,7 @@ func newWatches(deps Dependencies, options config.Options, grants access.Grants,
 			w.wake()
 		}
 	}
-	if err := trim.Install(deps.Informers, grants.DRA, access.ControlsBuffers(options)); err != nil {
+	if err := trim.Install(deps.Informers, guard, grants.DRA, access.ControlsBuffers(options)); err != nil {
 		return nil, err
 	}
 	_, err := deps.Informers.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{

@@ -138,7 +138,7 @@ func (w *world) removePod(pod *corev1.Pod) {
 func (w *world) removeNode(name string) {
 	for _, pod := range w.podsOn(name) {
 		if !podkind.Resident(pod) && !podkind.Expendable(pod, w.options.Pods.ExpendableBelow) && pod.DeletionTimestamp == nil && !podkind.Finished(pod) {
-			w.t.Errorf("node %s was removed under pod %s", name, pod.Name)
+			w.t.Errorf("invariant 3: node %s was removed under pod %s", name, pod.Name)
 		}
 		w.removePod(pod)
 	}

@@ -52,8 +52,8 @@ type world struct {
 	denied          []string
 	refuseEvictions bool
 	stopTime        time.Duration
-	// ordersFail and loopsFail say that the test expects so.
-	ordersFail, loopsFail bool
+	// These say that the test expects so.
+	ordersFail, loopsFail, panics bool
 
 	eventsMu sync.Mutex
 	events   []string
@@ -76,30 +76,33 @@ type timer struct {
 // scenario runs a test in a world with these pools.
 func scenario(t *testing.T, test func(w *world), pools ...*pool) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, options: config.Default(), startOn: map[string]string{}, ordered: map[string]bool{}}
-		w.options.ScaleDown.Enabled = false
-		w.kube, w.dynamic = w.newAPIServer(), newCustomServer()
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		defer w.stop()
+	synctest.Test(t, func(t *testing.T) { inWorld(t, test, pools...) })
+}
 
-		var err error
-		factory := informers.NewSharedInformerFactory(w.kube, 0)
-		w.scheduler, err = simulator.New(ctx, simulator.Sources{
-			Informers: factory, DRA: true, DeviceTaintRules: true, Occupies: func(pod *corev1.Pod) string { return pod.Spec.NodeName },
-		})
-		w.must(err)
-		factory.Start(ctx.Done())
-		synctest.Wait()
-		for _, driver := range []string{fixture.NVIDIA, fixture.ComputeDomains, fixture.DraNet} {
-			w.put(fixture.Class(driver))
-		}
-		for _, p := range pools {
-			w.addPool(p)
-		}
-		test(w)
+// inWorld must run in a bubble.
+func inWorld(t testing.TB, test func(w *world), pools ...*pool) {
+	w := &world{t: t, options: config.Default(), startOn: map[string]string{}, ordered: map[string]bool{}}
+	w.options.ScaleDown.Enabled = false
+	w.kube, w.dynamic = w.newAPIServer(), newCustomServer()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	defer w.stop()
+
+	var err error
+	factory := informers.NewSharedInformerFactory(w.kube, 0)
+	w.scheduler, err = simulator.New(ctx, simulator.Sources{
+		Informers: factory, DRA: true, DeviceTaintRules: true, Occupies: func(pod *corev1.Pod) string { return pod.Spec.NodeName },
 	})
+	w.must(err)
+	factory.Start(ctx.Done())
+	synctest.Wait()
+	for _, driver := range []string{fixture.NVIDIA, fixture.ComputeDomains, fixture.DraNet} {
+		w.put(fixture.Class(driver))
+	}
+	for _, p := range pools {
+		w.addPool(p)
+	}
+	test(w)
 }
 
 func (w *world) lock() (unlock func()) {
@@ -125,15 +128,20 @@ func (w *world) after(d time.Duration, do func()) {
 	w.timers = append(w.timers, timer{time.Now().Add(d), do})
 }
 
-func (w *world) start() {
+func (w *world) start() { w.must(w.launch(func(*Dependencies) {})) }
+
+func (w *world) launch(rewire func(*Dependencies)) (err error) {
 	w.ctx, w.cancel = context.WithCancel(klog.NewContext(context.Background(), logr.Discard()))
 	w.registry = prometheus.NewRegistry()
-	var err error
-	w.autoscaler, err = New(w.ctx, w.options, Dependencies{
+	deps := Dependencies{
 		Provider: cloud{w}, Kube: w.kube, Housekeeping: w.kube, Watcher: w.kube, Dynamic: w.dynamic,
 		Informers: informers.NewSharedInformerFactory(w.kube, 0), Recorder: recorder{w}, Metrics: w.registry, Snapshots: w.snapshots,
-	})
-	w.must(err)
+	}
+	rewire(&deps)
+	if w.autoscaler, err = New(w.ctx, w.options, deps); err != nil {
+		w.cancel()
+	}
+	return err
 }
 
 // stop ends the process as SIGTERM does. The next step starts another.
@@ -176,6 +184,23 @@ func (w *world) loop() {
 	}
 	w.kube.ClearActions()
 	w.checkTaints()
+	if panics := w.panicsByKind(); len(panics) > 0 && !w.panics {
+		w.t.Fatalf("panics were contained: %v", panics)
+	}
+}
+
+// panicsByKind reads the one counter, since gathering all would take longer than a loop.
+func (w *world) panicsByKind() map[string]float64 {
+	registry, counts := prometheus.NewRegistry(), map[string]float64{}
+	registry.MustRegister(w.autoscaler.metrics.Panics)
+	families, err := registry.Gather()
+	w.must(err)
+	for _, family := range families {
+		for _, sample := range family.GetMetric() {
+			counts[sample.GetLabel()[0].GetValue()] = sample.GetCounter().GetValue()
+		}
+	}
+	return counts
 }
 
 // checkTaints asserts invariant 4: each node with the deletion taint is being drained, or is the cloud's to take.
@@ -191,7 +216,7 @@ func (w *world) checkTaints() {
 		}
 	}
 	if orphans > 0 && w.apiErr == nil && w.loopErr == nil {
-		w.t.Errorf("%d nodes are tainted, and nothing is removing them", orphans)
+		w.t.Errorf("invariant 4: %d nodes are tainted, and nothing is removing them", orphans)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/devices"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/gpu"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
@@ -120,6 +121,7 @@ func (p *ReadinessProcessor) Anticipate(ctx context.Context, nodes []*observed.N
 }
 
 func (p *ReadinessProcessor) complete(ctx context.Context, node *observed.Node, template *cacontext.TemplateNodeInfo) {
+	defer p.autoscaling.Guard.Recover(contain.Node(node.Name), func() {})
 	has := p.equipmentOf(node)
 	open := *node.Node
 	open.Spec.Unschedulable, open.Spec.Taints = false, template.Node.Spec.Taints

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
@@ -74,7 +75,9 @@ func (p *ReadinessProcessor) Judge(nodes []*observed.Node, now time.Time) {
 	}
 }
 
-func (p *ReadinessProcessor) judge(node *observed.Node, now time.Time) observed.Readiness {
+func (p *ReadinessProcessor) judge(node *observed.Node, now time.Time) (verdict observed.Readiness) {
+	// A node that cannot be judged is treated as starting, so that it is neither removed nor replaced.
+	defer p.autoscaling.Guard.Recover(contain.Node(node.Name), func() { verdict = observed.Readiness{State: observed.NotStarted, Delivered: true} })
 	if node.Leaving {
 		return observed.Readiness{State: observed.BeingDeleted}
 	}
@@ -82,7 +85,7 @@ func (p *ReadinessProcessor) judge(node *observed.Node, now time.Time) observed.
 	has := p.equipmentOf(node)
 	shortfall := p.shortfall(node, has, template)
 	obstacles, hasStartupTaint := p.obstacles(node.Node, template)
-	verdict := observed.Readiness{Lacks: slices.Concat(obstacles, shortfall)}
+	verdict = observed.Readiness{Lacks: slices.Concat(obstacles, shortfall)}
 	memory := p.remember(node, has, template, len(verdict.Lacks) == 0)
 
 	verdict.Settled = memory != nil || p.isOld(node, now)

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	fwk "k8s.io/kube-scheduler/framework"
 
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
@@ -29,8 +30,9 @@ func (c Class) Monotone() bool { return c.monotone }
 func (c Class) Local() bool { return c.local }
 
 // ClassOf classes a pod that is on no node. Pods that the informers do not know must all be passed to Expect first.
-func (s *Snapshot) ClassOf(pod *Pod) Class {
-	class := Class{key: s.specKey(pod), monotone: pod.monotone && !s.scheduler.spreadsByDefault}
+func (s *Snapshot) ClassOf(pod *Pod) (class Class) {
+	defer s.guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() { class = Class{key: string(pod.UID)} })
+	class = Class{key: s.specKey(pod), monotone: pod.monotone && !s.scheduler.spreadsByDefault}
 	class.local = class.monotone && !RepelsFromAfar(pod.Pod)
 	if !s.usesDevices(pod) {
 		return class

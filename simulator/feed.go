@@ -3,6 +3,7 @@ package simulator
 import (
 	"cmp"
 	"errors"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -11,10 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 )
 
 // feed holds, per kind, the newest state of each object that changed since the last Sync.
 type feed struct {
+	guard  *contain.Guard
 	drains []func()
 	synced []cache.InformerSynced
 }
@@ -45,13 +49,18 @@ func follow[T any](f *feed, informer cache.SharedIndexInformer, set func(types.N
 		return err
 	}
 	f.synced = append(f.synced, registration.HasSynced)
+	kind := reflect.TypeFor[T]().Name()
+	take := func(key types.NamespacedName, state *T) {
+		defer f.guard.Recover(contain.Object{Kind: kind, Namespace: key.Namespace, Name: key.Name}, func() {})
+		set(key, state)
+	}
 	f.drains = append(f.drains, func() {
 		mu.Lock()
 		batch := changed
 		changed = map[types.NamespacedName]*T{}
 		mu.Unlock()
 		for key, state := range batch {
-			set(key, state)
+			take(key, state)
 		}
 	})
 	return nil

@@ -3,6 +3,8 @@ package simulator
 import (
 	"context"
 	"slices"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 )
 
 // FirstFit places pods on the first node of a list that takes them, and skips the nodes at its head that have
@@ -36,6 +38,8 @@ func (f *FirstFit) Place(ctx context.Context, pod *Pod, class Class) (taker *Nod
 	if skipped == len(f.nodes) {
 		return nil
 	}
+	before := s.Mark()
+	defer s.guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() { s.forsake(before) })
 	p, refused := s.prepare(ctx, pod), skipped
 	need := p.demand
 	if s.scheduler.devices != nil {

@@ -8,6 +8,8 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 )
 
 // Refusal is the scheduler's answer to a pod that does not fit. A plugin's malfunction, such as a selector that
@@ -19,7 +21,12 @@ type Refusal struct {
 func (r *Refusal) String() string { return strings.Join(r.Reasons, ", ") }
 
 // Place puts the pod on the node and allocates its claims, or says why it does not fit (P10).
-func (s *Snapshot) Place(ctx context.Context, pod *Pod, node *Node) *Refusal {
+func (s *Snapshot) Place(ctx context.Context, pod *Pod, node *Node) (refusal *Refusal) {
+	before := s.Mark()
+	defer s.guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() {
+		s.forsake(before)
+		refusal = &Refusal{Reasons: []string{contain.ErrPanic.Error()}}
+	})
 	p := s.prepare(ctx, pod)
 	status := s.filter(p, pod, node)
 	if status.IsSuccess() {
@@ -32,6 +39,12 @@ func (s *Snapshot) Place(ctx context.Context, pod *Pod, node *Node) *Refusal {
 		return &Refusal{Reasons: status.Reasons()}
 	}
 	return nil
+}
+
+// forsake drops whatever a placement that panicked has left half done.
+func (s *Snapshot) forsake(before Mark) {
+	s.Rollback(before)
+	clear(s.prepared)
 }
 
 // preparation is the work that does not depend on the node. Like pods share it until the next Sync.

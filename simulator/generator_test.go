@@ -58,7 +58,7 @@ func forSeeds(t *testing.T, seeds uint64, test func(c *cluster)) {
 func (c *cluster) snapshot() *Snapshot {
 	factory := informers.NewSharedInformerFactory(c.kube, 0)
 	s, err := New(c.ctx, Sources{Informers: factory, DRA: true, DeviceTaintRules: true, Occupies: func(p *corev1.Pod) string { return p.Spec.NodeName }})
-	if err = errors.Join(err, trim.Install(factory, true, false)); err != nil {
+	if err = errors.Join(err, trim.Install(factory, nil, true, false)); err != nil {
 		c.t.Fatal(err)
 	}
 	factory.Start(c.ctx.Done())

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -77,15 +76,20 @@ func newScheduler(ctx context.Context, s *Snapshot, sources Sources) (*scheduler
 	registry[names.DefaultPreemption] = func(context.Context, runtime.Object, fwk.Handle) (fwk.Plugin, error) {
 		return absent(names.DefaultPreemption), nil
 	}
-	// The framework would otherwise flush its unexported metrics once a second.
-	stopped := make(chan struct{})
-	close(stopped)
-	result.filters, err = frameworkruntime.NewFramework(quiet(ctx), registry, profile,
+	// The framework flushes metrics that nobody reads, once a second for as long as its context lasts. Only the
+	// plugins get one that does.
+	for name, newPlugin := range registry {
+		registry[name] = func(_ context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
+			return newPlugin(quiet(ctx), args, handle)
+		}
+	}
+	ended, end := context.WithCancel(quiet(ctx))
+	end()
+	result.filters, err = frameworkruntime.NewFramework(ended, registry, profile,
 		frameworkruntime.WithInformerFactory(sources.Informers),
 		frameworkruntime.WithSnapshotSharedLister(clusterView{s}),
 		frameworkruntime.WithSharedDRAManager(draView{s.dra}),
 		frameworkruntime.WithSharedCSIManager(csiView{s}),
-		frameworkruntime.WithMetricsRecorder(schedulermetrics.NewMetricsAsyncRecorder(1, time.Second, stopped)),
 		frameworkruntime.WithParallelism(1))
 	if err != nil {
 		return nil, err

@@ -18,6 +18,8 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	fwk "k8s.io/kube-scheduler/framework"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 )
 
 // Sources says what a snapshot is fed from.
@@ -30,6 +32,8 @@ type Sources struct {
 	ConfigFile string
 	// Occupies names the node on which a pod takes room, or is empty.
 	Occupies func(*corev1.Pod) string
+	// Guard, if set, turns a panic over a pod into its refusal, and leaves out an object that cannot be taken in.
+	Guard *contain.Guard
 }
 
 // Snapshot is the cluster as of the last Sync, with the what-if changes made since.
@@ -55,6 +59,7 @@ type Snapshot struct {
 	dra      *draState
 
 	occupies  func(*corev1.Pod) string
+	guard     *contain.Guard
 	feed      feed
 	scheduler *scheduler
 	undo      []func()
@@ -70,6 +75,7 @@ func New(ctx context.Context, sources Sources) (*Snapshot, error) {
 		pods: map[types.NamespacedName]*Pod{}, unplaced: map[types.NamespacedName]*Pod{},
 		repellents: repellents{byID: map[string]*repellent{}}, repelledLabels: sets.New[string](),
 		namespaces: sources.Informers.Core().V1().Namespaces().Lister(), dra: newDRAState(), occupies: sources.Occupies,
+		guard: sources.Guard, feed: feed{guard: sources.Guard},
 	}
 	s.Sync()
 	var err error

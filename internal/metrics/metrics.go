@@ -20,9 +20,9 @@ type Metrics struct {
 	Nodes, Groups, PendingPods, CoreLimits, MemoryLimits, Unremovable, LastActivity     *prometheus.GaugeVec
 	GroupMin, GroupMax, GroupTarget, GroupHealthy, GroupBackoff, Taints, DeviceMismatch *prometheus.GaugeVec
 
-	Errors, Evictions, Skipped, FailedNodes *prometheus.CounterVec
-	ScaledUp, FailedScaleUps, ScaledDown    NodeCounter
-	UnregisteredRemoved                     prometheus.Counter
+	Errors, Panics, Evictions, Skipped, FailedNodes *prometheus.CounterVec
+	ScaledUp, FailedScaleUps, ScaledDown            NodeCounter
+	UnregisteredRemoved                             prometheus.Counter
 
 	TemplateInfo, TemplateAge, Waiting, Degraded *prometheus.GaugeVec
 	Probes, BrokenPromises                       *prometheus.CounterVec
@@ -65,6 +65,7 @@ func build(f factory) *Metrics {
 		GroupBackoff:   f.gauges("node_group_backoff_status", "1 for the reason that a group is backed off for.", "node_group", "reason"),
 
 		Errors:              f.counters("errors_total", "Loops that ended in an error.", "type"),
+		Panics:              f.counters("panics_total", "Panics that were contained, by the kind of object being handled.", "kind"),
 		Evictions:           f.counters("evicted_pods_total", "Outcomes of required evictions.", "eviction_result"),
 		Skipped:             f.counters("skipped_scale_events_count", "Times that a resource limit kept a group from being tried.", "direction", "reason"),
 		FailedNodes:         f.counters("failed_node_creations_total", "Nodes that failed scale-ups were meant to add.", "reason"),

@@ -4,29 +4,32 @@ package trim
 
 import (
 	"errors"
+	"reflect"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/utils/ptr"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 )
 
 // Install must precede the factory's start. With dra, it covers slices and claims too.
 // With emptySets, ReplicaSets without pods keep their template.
-func Install(factory informers.SharedInformerFactory, dra, emptySets bool) error {
+func Install(factory informers.SharedInformerFactory, guard *contain.Guard, dra, emptySets bool) error {
 	var errDRA, errSets error
 	if dra {
 		resources, shared := factory.Resource().V1(), new(devices)
-		errDRA = errors.Join(resources.ResourceSlices().Informer().SetTransform(transform(shared.trimSlice)),
-			resources.ResourceClaims().Informer().SetTransform(transform(shared.trimClaim)))
+		errDRA = errors.Join(resources.ResourceSlices().Informer().SetTransform(transform(guard, shared.trimSlice)),
+			resources.ResourceClaims().Informer().SetTransform(transform(guard, shared.trimClaim)))
 	}
 	if !emptySets {
-		errSets = factory.Apps().V1().ReplicaSets().Informer().SetTransform(transform(trimReplicaSet))
+		errSets = factory.Apps().V1().ReplicaSets().Informer().SetTransform(transform(guard, trimReplicaSet))
 	}
 	return errors.Join(errDRA, errSets,
-		factory.Core().V1().Pods().Informer().SetTransform(transform(new(pods).trim)),
-		factory.Core().V1().Nodes().Informer().SetTransform(transform(func(node *corev1.Node) { node.Status.Images = nil })))
+		factory.Core().V1().Pods().Informer().SetTransform(transform(guard, new(pods).trim)),
+		factory.Core().V1().Nodes().Informer().SetTransform(transform(guard, func(node *corev1.Node) { node.Status.Images = nil })))
 }
 
 // trimReplicaSet empties the old revisions of a Deployment. A saved snapshot needs the template of one with pods.
@@ -36,9 +39,11 @@ func trimReplicaSet(set *appsv1.ReplicaSet) {
 	}
 }
 
-func transform[T metav1.Object](trim func(T)) func(any) (any, error) {
-	return func(object any) (any, error) {
+func transform[T metav1.Object](guard *contain.Guard, trim func(T)) func(any) (any, error) {
+	kind := reflect.TypeFor[T]().Elem().Name()
+	return func(object any) (kept any, _ error) {
 		if typed, ok := object.(T); ok {
+			defer guard.Recover(contain.Object{Kind: kind, Namespace: typed.GetNamespace(), Name: typed.GetName()}, func() { kept = object })
 			typed.SetManagedFields(nil)
 			trim(typed)
 		}

@@ -4,13 +4,16 @@ package actuator
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/drain"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 )
@@ -62,6 +65,12 @@ func (a *Actuator) HoldDeletions(ctx context.Context) (release func(), err error
 
 // Wait returns once every removal has been finished or undone. End their context first.
 func (a *Actuator) Wait() { a.drains.Wait() }
+
+// write makes a call that changes a group. After a panic, the change may have been made.
+func (a *Actuator) write(group *observed.Group, call func() error) (err error) {
+	defer a.Guard.Recover(contain.Group(group.Name()), func() { err = fmt.Errorf("%w: %w", contain.ErrPanic, cloudprovider.ErrUnknownOutcome) })
+	return call()
+}
 
 // lasting returns a context that outlives a shutdown by long enough to finish or undo a write.
 func lasting(ctx context.Context) (context.Context, context.CancelFunc) {

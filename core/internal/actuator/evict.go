@@ -20,6 +20,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/drain"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
@@ -143,6 +144,7 @@ func (a *Actuator) evictAll(ctx context.Context, pods []*corev1.Pod, required bo
 	var evictions sync.WaitGroup
 	for i, pod := range pods {
 		evictions.Go(func() {
+			defer a.Guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() { errs[i] = contain.ErrPanic })
 			a.Recorder.Event(pod, corev1.EventTypeNormal, "ScaleDown", "deleting pod for node scale down")
 			switch errs[i] = a.evict(ctx, pod); {
 			case !required:

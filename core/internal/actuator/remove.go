@@ -15,6 +15,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/metrics"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 )
@@ -75,7 +76,7 @@ func (a *Actuator) each(ctx context.Context, jobs []*job, atOnce int, step func(
 	errs := make([]error, len(jobs))
 	for i, j := range jobs {
 		workers.Go(func() error {
-			if errs[i] = step(j); errs[i] != nil {
+			if errs[i] = a.Guard.Do(contain.Node(j.Name), func() error { return step(j) }); errs[i] != nil {
 				a.rollBack(ctx, j, errs[i])
 			}
 			return nil
@@ -172,7 +173,7 @@ func (a *Actuator) delete(ctx context.Context, jobs []*job) error {
 	}
 	call, cancel := lasting(ctx)
 	defer cancel()
-	err = group.DeleteNodes(call, nodes)
+	err = a.write(group, func() error { return group.DeleteNodes(call, nodes) })
 	a.noteAnswer(group, err)
 	if err != nil {
 		return fmt.Errorf("deleting at the provider: %w", err)

@@ -11,6 +11,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
@@ -36,7 +37,7 @@ func (a *Actuator) order(ctx context.Context, order scaleup.Order) error {
 	group, nodes := order.Group, order.To-order.From
 	klog.FromContext(ctx).Info("Ordering nodes", "group", group.Name(), "nodes", nodes, "pods", len(order.Pods), "probe", order.Probe)
 	a.Recorder.Note(ctx, "ScaledUpGroup", "Scale-up: setting group %s size to %d instead of %d (max: %d)", group.ID(), order.To, order.From, group.MaxSize())
-	if err := group.IncreaseSize(ctx, nodes); err != nil {
+	if err := a.write(group, func() error { return group.IncreaseSize(ctx, nodes) }); err != nil {
 		a.Recorder.Warn(ctx, "FailedToScaleUpGroup", "Scale-up failed for group %s: %v", group.ID(), err)
 		a.countFailure(group, clusterstate.FailureOf(err).Code, nodes)
 		return err
@@ -64,6 +65,7 @@ func (a *Actuator) Repair(ctx context.Context, repair clusterstate.Repair) {
 		return
 	}
 	group := repair.Group
+	defer a.Guard.Recover(contain.Group(group.Name()), func() { group.Err = contain.ErrPanic })
 	if repair.TimedOut > 0 {
 		a.Recorder.Warn(ctx, "ScaleUpTimedOut", "Nodes added to group %s failed to register within %v", group.ID(), repair.Waited)
 		a.countFailure(group, clusterstate.TimeoutCode, repair.TimedOut)

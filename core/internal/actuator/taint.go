@@ -25,7 +25,7 @@ const alreadyCordonedAnnotation = podkind.AnnotationPrefix + "already-cordoned"
 
 var (
 	errNodeGone   = errors.New("the node is gone")
-	conflictRetry = wait.Backoff{Steps: 8, Duration: 50 * time.Millisecond, Factor: 1.8, Jitter: 0.1}
+	conflictRetry = wait.Backoff{Steps: 8, Duration: 50 * time.Millisecond, Factor: 1.8}
 )
 
 // editNode changes the node as it is now, with an update, since upstream's role grants no patch.

@@ -26,6 +26,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/custom"
 	apiv1 "k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1beta1"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 )
 
 const (
@@ -136,7 +137,8 @@ func (c *Controller) reconcile(ctx context.Context, namespace string) (buffers i
 	return buffers, done
 }
 
-func (c *Controller) resolve(ctx context.Context, o *object, room quotaRoom, status *v1beta1.CapacityBufferStatus, conditions custom.Conditions) error {
+func (c *Controller) resolve(ctx context.Context, o *object, room quotaRoom, status *v1beta1.CapacityBufferStatus, conditions custom.Conditions) (err error) {
+	defer c.Shapes.Guard.Recover(o.Ref(), func() { err = contain.ErrPanic })
 	status.ProvisioningStrategy = activeStrategy
 	source, err := c.sourceOf(ctx, o)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/custom"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1beta1"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
@@ -68,6 +69,9 @@ func (j *Injector) Inject(ctx context.Context, now time.Time) (all []*simulator.
 
 // standIns gives no reason while the status lags behind the template.
 func (j *Injector) standIns(o *object) (pods []*simulator.Pod, reason, message string) {
+	defer j.Shapes.Guard.Recover(o.Ref(), func() {
+		reason, message = "FailedToMakeFakePods", "Its pods cannot be made: "+contain.ErrPanic.Error()+"."
+	})
 	replicas := int(ptr.Deref(o.Status.Replicas, 0))
 	switch {
 	case !meta.IsStatusConditionTrue(o.Status.Conditions, readyForProvisioning) || o.Status.PodTemplateRef == nil:

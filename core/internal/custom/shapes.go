@@ -13,6 +13,7 @@ import (
 	resourcelisters "k8s.io/client-go/listers/resource/v1"
 	corev1defaults "k8s.io/kubernetes/pkg/apis/core/v1"
 
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/trim"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
@@ -27,6 +28,8 @@ var ErrClaimTemplatesUnseen = errors.New("the pods have claim templates, and the
 
 // Shapes reads pod templates and the claim templates behind them. ClaimTemplates may be nil.
 type Shapes struct {
+	// Guard contains a panic over one request or buffer.
+	Guard          *contain.Guard
 	PodTemplates   corelisters.PodTemplateLister
 	ClaimTemplates resourcelisters.ResourceClaimTemplateLister
 }

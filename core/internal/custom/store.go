@@ -27,6 +27,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 )
 
 // callTimeout keeps a slow API server from holding the loop (PR13).
@@ -42,6 +43,11 @@ type Object[Spec, Status any] struct {
 
 	// raw keeps the fields that another release's CRD has and these types lack.
 	raw *unstructured.Unstructured
+}
+
+// Ref names the object to a guard.
+func (o *Object[Spec, Status]) Ref() contain.Object {
+	return contain.Object{Kind: o.Kind, Namespace: o.Namespace, Name: o.Name}
 }
 
 // Store holds the objects of one kind, with this process's own writes before the watch brings them.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/custom"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
@@ -30,7 +31,8 @@ func (p *Processor) findConsumers() map[types.NamespacedName][]*simulator.Pod {
 }
 
 // standIns returns a pod for each of the request's that has not arrived. One that has come and gone stays counted.
-func (p *Processor) standIns(r *request, consumers []*simulator.Pod, arrived arrivals) ([]*simulator.Pod, error) {
+func (p *Processor) standIns(r *request, consumers []*simulator.Pod, arrived arrivals) (pods []*simulator.Pod, err error) {
+	defer p.shapes.Guard.Recover(r.Ref(), func() { pods, err = nil, contain.ErrPanic })
 	if r.Err != nil {
 		return nil, r.Err
 	}
@@ -56,7 +58,6 @@ func (p *Processor) standIns(r *request, consumers []*simulator.Pod, arrived arr
 	}
 	shapes, models := make([]custom.Shape, len(left)), make([]*simulator.Pod, len(left))
 	for i, set := range r.Spec.PodSets {
-		var err error
 		if shapes[i], err = p.shapes.Get(r.Namespace, set.PodTemplateRef.Name); err != nil {
 			return nil, err
 		}
@@ -70,7 +71,6 @@ func (p *Processor) standIns(r *request, consumers []*simulator.Pod, arrived arr
 		arrived[pod.UID] = closest(pod, models, left)
 		left[arrived[pod.UID]]--
 	}
-	var pods []*simulator.Pod
 	for i, shape := range shapes {
 		pods = append(pods, shape.StandIns(p.snapshot, &r.PartialObjectMetadata, fmt.Sprint(r.Name, "-", i), 0, left[i]-1)...)
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/drain"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
@@ -21,6 +22,7 @@ type Planner struct {
 	options  config.Options
 	snapshot *simulator.Snapshot
 	rules    drain.Rules
+	guard    *contain.Guard
 
 	// since holds the timer of each node that was unneeded in the last plan. It is nil before the first.
 	since       map[types.UID]time.Time
@@ -52,9 +54,9 @@ type Input struct {
 }
 
 // NewPlanner takes the time of the previous leader's last loop, which decides whether its timers can be trusted.
-func NewPlanner(rules drain.Rules, snapshot *simulator.Snapshot, lastLeaderAt time.Time) *Planner {
+func NewPlanner(rules drain.Rules, snapshot *simulator.Snapshot, guard *contain.Guard, lastLeaderAt time.Time) *Planner {
 	return &Planner{
-		options: rules.Options, snapshot: snapshot, rules: rules,
+		options: rules.Options, snapshot: snapshot, rules: rules, guard: guard,
 		unremovable: map[types.UID]refusal{}, lastLeaderAt: lastLeaderAt, quietUntil: map[string]time.Time{},
 	}
 }

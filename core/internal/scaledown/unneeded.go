@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/drain"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/utilization"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/taints"
@@ -120,7 +121,8 @@ func (p *Planner) screen(node *observed.Node, cluster *observed.Cluster, release
 	return used, Kept{}
 }
 
-func (p *Planner) measure(node *observed.Node, now time.Time) (utilization.Utilization, error) {
+func (p *Planner) measure(node *observed.Node, now time.Time) (_ utilization.Utilization, err error) {
+	defer p.guard.Recover(contain.Node(node.Name), func() { err = contain.ErrPanic })
 	var ignored []*simulator.Pod
 	counted := make([]*simulator.Pod, 0, len(node.Sim.Pods()))
 	for _, pod := range node.Sim.Pods() {
@@ -136,6 +138,7 @@ func (p *Planner) measure(node *observed.Node, now time.Time) (utilization.Utili
 
 // review applies the drain rules to the pods that the simulation now has on the node.
 func (p *Planner) review(node *Unneeded, budgets *drain.Budgets, now time.Time, plan *Plan) bool {
+	defer p.guard.Recover(contain.Node(node.Name), func() { plan.Kept[node.Name] = Kept{UnexpectedError, contain.ErrPanic.Error()} })
 	pods := make([]*corev1.Pod, len(node.Sim.Pods()))
 	for i, pod := range node.Sim.Pods() {
 		pods[i] = pod.Pod
