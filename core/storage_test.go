@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"testing"
@@ -252,4 +253,45 @@ func TestOverrideWinsAndABadEntryKeepsTheLastGoodOne(t *testing.T) {
 		w.loop()
 		w.wantLabel(gpu, "team", "learnt")
 	}, gpu, cpu)
+}
+
+func TestGroupsThatComeAndGoLeaveABoundedTrace(t *testing.T) {
+	scenario(t, func(w *world) {
+		series := func() (count int) {
+			families, err := w.registry.Gather()
+			w.must(err)
+			for _, family := range families {
+				count += len(family.GetMetric())
+			}
+			return count
+		}
+		var pools []*pool
+		var counts []int
+		for i := range 34 {
+			p := draPool(1)
+			p.name = fmt.Sprint("gpu", i)
+			w.addPool(p)
+			w.run(stepTime)
+			w.resize(p, 0)
+			w.pools, pools = nil, append(pools, p)
+			w.run(stepTime)
+			counts = append(counts, series())
+		}
+		if counts[33] != counts[1] {
+			t.Errorf("the series grow: %v", counts)
+		}
+		w.pools = pools
+		w.loop()
+		w.wantDevices(pools[1], fixture.NVIDIA, 0)
+		w.wantDevices(pools[2], fixture.NVIDIA, 8)
+
+		// A provider that fails to list all 34 costs none of them its lesson.
+		w.pools = nil
+		w.run(time.Minute)
+		w.pools = pools
+		w.loop()
+		for _, p := range pools[2:] {
+			w.wantDevices(p, fixture.NVIDIA, 8)
+		}
+	})
 }

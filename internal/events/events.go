@@ -5,14 +5,11 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/scheme"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
@@ -24,31 +21,6 @@ type Recorder struct {
 	record.EventRecorder
 	// Status is the object of events about the whole cluster. Without one they are only logged.
 	Status runtime.Object
-}
-
-const quietSeconds = 5 * 60
-
-// Broadcast returns a recorder that writes to the API server until ctx ends. Unless duplicates are wanted, it
-// sends one event per object and reason in five minutes, and for a ConfigMap one per message.
-func Broadcast(ctx context.Context, client typedcorev1.EventsGetter, duplicates bool) record.EventRecorder {
-	var limits record.CorrelatorOptions
-	if !duplicates {
-		limits = record.CorrelatorOptions{QPS: 1.0 / quietSeconds, BurstSize: 1, LRUCacheSize: 20_000, SpamKeyFunc: spamKey}
-		// Combining events would hide the messages that other software matches on.
-		limits.KeyFunc = func(event *corev1.Event) (string, string) { return spamKey(event), event.Message }
-	}
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(limits))
-	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.Events("")})
-	return broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: "cluster-autoscaler"})
-}
-
-func spamKey(event *corev1.Event) string {
-	object := event.InvolvedObject
-	parts := []string{object.Kind, object.Namespace, object.Name, string(object.UID), event.Reason}
-	if object.Kind == "ConfigMap" {
-		parts = append(parts, event.Message)
-	}
-	return strings.Join(parts, "\x00")
 }
 
 // ForPods sends a Normal event to each pod that exists, and one to the owner of any number of stand-ins.

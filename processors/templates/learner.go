@@ -20,8 +20,13 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
-// unlistedRetention keeps a lesson through a spell in which its group is not autoscaled.
-const unlistedRetention = 30 * 24 * time.Hour
+const (
+	// unlistedRetention keeps a lesson through a spell in which its group is not autoscaled.
+	unlistedRetention = 30 * 24 * time.Hour
+	// leastUnlisted such lessons are kept, or as many as there have been groups at once, all of which a provider
+	// could fail to list. Without a bound, pools that come and go would fill the memory and the store.
+	leastUnlisted = 32
+)
 
 // Learner is the source of the template registry. The goroutine that owns the snapshot owns it too.
 type Learner struct {
@@ -34,6 +39,8 @@ type Learner struct {
 
 	// lessons is nil until Prepare has restored it.
 	lessons map[string]*lesson
+	// mostGroups is the most that have been restored, or listed at once.
+	mostGroups int
 	// provided holds each group's last answer, for the parts that are neither learnt nor stored.
 	provided map[string]cloudprovider.Template
 }
@@ -56,6 +63,7 @@ func (l *Learner) Prepare(ctx context.Context, groups []*observed.Group) error {
 		}
 		l.lessons = map[string]*lesson{}
 		maps.Copy(l.lessons, stored.Groups)
+		l.mostGroups = len(stored.Groups)
 		l.overrides.restore(stored.Overrides)
 	}
 	l.overrides.refresh(ctx, groups)
@@ -138,22 +146,37 @@ func (l *Learner) learn(known *lesson, teachers []*observed.Node, now time.Time)
 
 // Save stores the lessons if they changed. A failure is reported, and tried again by the next call.
 func (l *Learner) Save(ctx context.Context, groups []*observed.Group, now time.Time) {
-	listed := map[string]bool{}
-	for _, group := range groups {
-		listed[group.ID()] = true
-	}
+	l.forgetUnlisted(groups, now)
 	stored := document{Version: formatVersion, Groups: map[string]*lesson{}, Overrides: l.overrides.texts()}
 	for id, known := range l.lessons {
-		if listed[id] {
-			known.UnlistedSince = 0
-		} else if known.UnlistedSince = cmp.Or(known.UnlistedSince, now.Unix()); now.Sub(time.Unix(known.UnlistedSince, 0)) > unlistedRetention {
-			delete(l.lessons, id)
-			delete(l.provided, id)
-			continue
-		}
 		if known.YoungestTeacher != 0 {
 			stored.Groups[id] = known
 		}
 	}
 	l.store.save(ctx, stored, now)
+}
+
+func (l *Learner) forgetUnlisted(groups []*observed.Group, now time.Time) {
+	l.mostGroups = max(l.mostGroups, len(groups))
+	listed := map[string]bool{}
+	for _, group := range groups {
+		listed[group.ID()] = true
+	}
+	var unlisted []string
+	for id, known := range l.lessons {
+		if listed[id] {
+			known.UnlistedSince = 0
+		} else {
+			known.UnlistedSince, unlisted = cmp.Or(known.UnlistedSince, now.Unix()), append(unlisted, id)
+		}
+	}
+	slices.SortFunc(unlisted, func(a, b string) int {
+		return cmp.Or(cmp.Compare(l.lessons[b].UnlistedSince, l.lessons[a].UnlistedSince), cmp.Compare(a, b))
+	})
+	for i, id := range unlisted {
+		if i >= max(l.mostGroups, leastUnlisted) || now.Sub(time.Unix(l.lessons[id].UnlistedSince, 0)) > unlistedRetention {
+			delete(l.lessons, id)
+			delete(l.provided, id)
+		}
+	}
 }

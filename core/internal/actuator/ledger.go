@@ -105,6 +105,11 @@ func (a *Actuator) MarkNodes(cluster *observed.Cluster) {
 		}
 	}
 	a.inherited = true
+	for _, answers := range []map[string]time.Time{a.deleted, a.refused} {
+		maps.DeleteFunc(answers, func(_ string, at time.Time) bool {
+			return cluster.Now.Sub(at) > max(a.Options.ScaleDown.DelayAfterDelete, a.Options.ScaleDown.DelayAfterFailure)
+		})
+	}
 	maps.DeleteFunc(a.tainted, func(uid types.UID, r *removal) bool {
 		return r.phase != draining && !present.Has(uid) || r.phase == restored && cluster.Now.Sub(r.since) > watchLag
 	})

@@ -67,6 +67,7 @@ func NewReporter(options config.Options, m *metrics.Metrics, recorder events.Rec
 // Publish reports one loop.
 func (r *Reporter) Publish(ctx context.Context, loop *Loop) {
 	r.publishMetrics(loop)
+	r.forgetGoneGroups(loop)
 	r.reportTemplates(ctx, loop)
 	r.reportNodes(ctx, loop.Cluster)
 	r.reportScaleUp(ctx, loop.ScaleUp)
@@ -76,6 +77,17 @@ func (r *Reporter) Publish(ctx context.Context, loop *Loop) {
 	}
 	if err := r.status.write(ctx, r.status.describe(loop), loop.Cluster.Now); err != nil && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "The status ConfigMap was not written")
+	}
+}
+
+// forgetGoneGroups must precede reportTemplates, whose record is that of the last loop's groups.
+func (r *Reporter) forgetGoneGroups(loop *Loop) {
+	for id := range r.origins {
+		if _, listed := loop.State.Groups[id]; !listed {
+			r.metrics.Probes.DeleteLabelValues(id)
+			r.metrics.BrokenPromises.DeleteLabelValues(id)
+			delete(r.backoffCodes, id)
+		}
 	}
 }
 

@@ -107,6 +107,7 @@ func (p *Planner) Plan(ctx context.Context, in Input) Plan {
 	}
 	p.lastPlanAt = now
 	maps.DeleteFunc(p.unremovable, func(_ types.UID, r refusal) bool { return !now.Before(r.until) })
+	maps.DeleteFunc(p.quietUntil, func(_ string, until time.Time) bool { return !now.Before(until) })
 	if p.since == nil {
 		p.resumeTimers(in.Cluster)
 	}

@@ -64,6 +64,9 @@ type Loop struct {
 // Begin adds the nodes that are on their way to the simulation (H7).
 func (p *Planner) Begin(ctx context.Context, in Input) *Loop {
 	l := &Loop{Planner: p, Input: in, upcoming: map[string][]*simulator.Node{}}
+	maps.DeleteFunc(p.probes, func(id string, last probe) bool {
+		return in.Templates[id] == nil && in.Cluster.Now.Sub(last.at) > probeInterval
+	})
 	for _, template := range in.Templates {
 		for _, resident := range template.Residents {
 			p.snapshot.Expect(resident.Pod)

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -104,7 +103,7 @@ func (c *Cluster) awaitControllers() {
 	})
 	c.Scale(canary, 0)
 	c.Eventually(time.Minute, "the canary is gone", func() bool { return len(c.Pods(canary)) == 0 })
-	must(c.t, c.Kube.AppsV1().ReplicaSets(Namespace).Delete(c.ctx, canary, metav1.DeleteOptions{}))
+	c.Undeploy(canary)
 }
 
 // run starts one of the control plane's programs.
