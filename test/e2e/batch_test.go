@@ -148,13 +148,15 @@ func TestBufferKeepsTwoGPUNodesAndRefills(t *testing.T) {
 
 func TestQuotaOfSixteenGPUsStopsAPoolAtTwoNodes(t *testing.T) {
 	c, launch := startBatch(t, rig.Pool{Name: "gpu", Machine: rig.H100, Max: 20, Devices: 8, Boot: time.Second, DriverLag: 2 * time.Second})
-	quota := c.Create("CapacityQuota", "gpus", "{limits: {resources: {nvidia.com/gpu: 16, gpu.example.com: 16}}}")
+	quota := c.Create("CapacityQuota", "gpus", "{limits: {resources: {gpu.example.com: 16}}}")
 	launch()
 	c.Deploy(rig.App{Name: "train", Replicas: 4, Devices: 8})
 	c.WaitRunning("train", 2)
-	c.Eventually(30*time.Second, "the quota is named, and reports its use", func() bool {
-		return strings.Contains(fmt.Sprint(c.Events("NotTriggerScaleUp")), "CapacityQuota/gpus") && strings.Count(quota.Status(), `: "16"`) == 2
-	})
+	if !rig.Poll(t.Context(), 30*time.Second, func() bool {
+		return strings.Contains(fmt.Sprint(c.Events("NotTriggerScaleUp")), "CapacityQuota/gpus") && strings.Contains(quota.Status(), `gpu.example.com: "16"`)
+	}) {
+		t.Errorf("the quota is not named in %q, or does not report its use:\n%s", c.Events("NotTriggerScaleUp"), quota.Status())
+	}
 	c.WantHistory("gpu", 0, 2)
 }
 

@@ -58,6 +58,9 @@ func LaunchBinary(t T, binary, kubeconfig string, flags ...string) *Autoscaler {
 	}, flags...)
 	a := &Autoscaler{process: spawn(t, binary, args...), URL: "http://" + address}
 	t.Cleanup(func() {
+		if _, rest, found := strings.Cut(a.Output(), "A panic was contained"); found {
+			t.Errorf("a panic was contained%.3000s", rest)
+		}
 		if t.Failed() {
 			t.Logf("the autoscaler's last lines:\n%s", a.Tail(40))
 		}

@@ -66,10 +66,16 @@ func (p *process) Kill() {
 	<-p.done
 }
 
+// Signal sends one, such as SIGSTOP.
+func (p *process) Signal(signal os.Signal) {
+	p.t.Helper()
+	must(p.t, p.cmd.Process.Signal(signal))
+}
+
 // Stop sends SIGTERM, as a rolling update would, and fails the test unless the process exits with 0 in time.
 func (p *process) Stop(limit time.Duration) {
 	p.t.Helper()
-	must(p.t, p.cmd.Process.Signal(syscall.SIGTERM))
+	p.Signal(syscall.SIGTERM)
 	if code := p.Wait(limit); code != 0 {
 		p.t.Fatalf("exit code %d after SIGTERM, want 0", code)
 	}

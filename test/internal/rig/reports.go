@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"io"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/errors"
@@ -69,6 +70,23 @@ func (c *Cluster) Leader() string {
 		return ""
 	}
 	return *lease.Spec.HolderIdentity
+}
+
+// TakeOverLease waits out the lease and takes it, as a standby would. A process on this host could not be one, since
+// the holder is known by its host name.
+func (c *Cluster) TakeOverLease(holder string) {
+	c.t.Helper()
+	api := c.Kube.CoordinationV1().Leases(SystemNamespace)
+	c.Eventually(time.Minute, "the lease runs out", func() bool {
+		lease, err := api.Get(c.ctx, Lease, metav1.GetOptions{})
+		must(c.t, err)
+		if time.Since(lease.Spec.RenewTime.Time) < time.Duration(*lease.Spec.LeaseDurationSeconds)*time.Second {
+			return false
+		}
+		lease.Spec.HolderIdentity, lease.Spec.RenewTime = &holder, new(metav1.NowMicro())
+		_, err = api.Update(c.ctx, lease, metav1.UpdateOptions{})
+		return err == nil
+	})
 }
 
 // configMap returns an empty ConfigMap for one that does not exist.
