@@ -9,6 +9,7 @@ linters:
   default: standard
   enable:
     - copyloopvar
+    - depguard
     - errorlint
     - gocritic
     - intrange
@@ -19,6 +20,38 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    # The layers of docs/architecture.md. Each rule forbids one of them to all that lie below it.
+    depguard:
+      rules:
+        cli:
+          files: ["${config-path}/core/**", "${config-path}/processors/**", "${config-path}/context/**", "${config-path}/simulator/**", "${config-path}/cloudprovider/**", "${config-path}/config/**", "${config-path}/internal/**"]
+          deny:
+            - {pkg: k8s.io/autoscaler/cluster-autoscaler/cli, desc: imports point down the layers}
+        core:
+          files: ["${config-path}/processors/**", "${config-path}/context/**", "${config-path}/simulator/**", "${config-path}/cloudprovider/**", "${config-path}/config/**", "${config-path}/internal/**"]
+          deny:
+            - {pkg: k8s.io/autoscaler/cluster-autoscaler/core, desc: imports point down the layers}
+        processors:
+          files: ["${config-path}/context/**", "${config-path}/simulator/**", "${config-path}/cloudprovider/**", "${config-path}/config/**", "${config-path}/internal/**"]
+          deny:
+            - {pkg: k8s.io/autoscaler/cluster-autoscaler/processors, desc: imports point down the layers}
+        context:
+          files: ["${config-path}/simulator/**", "${config-path}/cloudprovider/**", "${config-path}/config/**", "${config-path}/internal/**"]
+          deny:
+            - {pkg: k8s.io/autoscaler/cluster-autoscaler/context, desc: imports point down the layers}
+        simulator:
+          files: ["${config-path}/cloudprovider/**", "${config-path}/config/**", "${config-path}/internal/**", "!${config-path}/internal/observed/**"]
+          deny:
+            - {pkg: k8s.io/autoscaler/cluster-autoscaler/simulator, desc: imports point down the layers}
+        providers:
+          files: ["$all", "!${config-path}/cli/**", "!${config-path}/cloudprovider/**"]
+          deny:
+            - {pkg: k8s.io/autoscaler/cluster-autoscaler/cloudprovider/, desc: only cli knows the providers}
+        scheduler:
+          files: ["$all", "!${config-path}/simulator/**"]
+          deny:
+            - {pkg: k8s.io/kubernetes/pkg/scheduler, desc: only the simulator knows the scheduler}
+            - {pkg: k8s.io/kube-scheduler, desc: only the simulator knows the scheduler}
     nolintlint:
       require-explanation: true
       require-specific: true

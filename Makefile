@@ -41,7 +41,7 @@ HELM_COMMAND := $(if $(HELM),$(if $(findstring /,$(HELM)),$(call absolute,$(HELM
 # Each end-to-end case has a control plane of its own. Two cores carry this many.
 E2E_PARALLEL ?= 4
 
-.PHONY: help build image dist controlplane test test-unit test-e2e bench lint lint-chart demo patch-series clean $(RELEASE_BINARIES)
+.PHONY: help build image dist controlplane test test-unit test-e2e soak fuzz churn bench lint lint-chart demo patch-series clean $(RELEASE_BINARIES)
 # The end-to-end cases have time limits, so nothing may compile beside them.
 .NOTPARALLEL:
 
@@ -79,8 +79,19 @@ test-unit: ## Run the unit tests with the race detector
 test-e2e: $(RIG_NEEDS) $(HELM_NEEDS) ## Run the end-to-end tests (RUN=regexp picks cases)
 	$(RIG_ENV) HELM="$(HELM_COMMAND)" go test -tags e2e -v -count 1 -timeout 30m -parallel $(E2E_PARALLEL) -run '$(value RUN)' ./test/e2e
 
+soak: ## Play 10,000 seeded stories of faults against the loop (STORIES=, SEED=)
+	go test -count 1 -v -timeout 0 -run '^TestSimulation$$' ./core -rapid.checks $(or $(STORIES),10000) -rapid.seed $(or $(SEED),1)
+
+fuzz: ## Run each fuzz target for 2 minutes (FUZZ_TIME=)
+	@for file in $$(find . -name fuzz_test.go); do for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
+		(set -x; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(or $(FUZZ_TIME),2m) -fuzzminimizetime 2s $$(dirname $$file)) || exit 1; \
+	done; done
+
+churn: $(RIG_NEEDS) ## Look for growth while pools come and go for 30 minutes (CHURN_TIME=)
+	$(RIG_ENV) go test -tags e2e -run '^$$' -bench Churn -benchtime 1x -timeout 0 ./test/bench -churn $(or $(CHURN_TIME),30m)
+
 bench: $(RIG_NEEDS) ## Measure the binary on a large cluster, beside another if PEER='path flags' is given (NODES=, WORKLOADS=)
-	$(RIG_ENV) go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 0 ./test/bench \
+	$(RIG_ENV) go test -tags e2e -run '^$$' -bench SideBySide -benchtime 1x -timeout 0 ./test/bench \
 		$(if $(PEER),-peer '$(call absolute,$(PEER))') $(if $(NODES),-nodes $(NODES)) $(if $(WORKLOADS),-workloads $(WORKLOADS))
 
 lint: $(GOLANGCI_LINT) lint-chart ## Run go vet and golangci-lint on all code, and helm lint

@@ -210,7 +210,7 @@ var faults = map[string]func(s *simulation, which, amount int){
 		s.put(node)
 	},
 	"bad group": func(s *simulation, which, _ int) {
-		s.broken = &brokenGroup{pool: &pool{name: "bad", max: 9, size: cpuNode, w: s.world}, way: which % 4}
+		s.broken = &brokenGroup{pool: &pool{name: "bad", max: 9, size: cpuNode, w: s.world}, panics: which%2 == 1, overTemplate: which%4 >= 2}
 	},
 }
 

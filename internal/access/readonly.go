@@ -62,14 +62,11 @@ func (t trials) Create(ctx context.Context, review *authorizationv1.SelfSubjectA
 		request.Param("watch", "true")
 	}
 	body, err := request.Stream(ctx)
-	if apierrors.IsForbidden(err) {
-		return answer, nil
-	} else if apierrors.IsNotFound(err) {
-		answer.Status.Allowed = true // a missing CRD shows only to those who may read it
+	// A missing CRD shows only to those who may read it.
+	if answer.Status.Allowed = !apierrors.IsForbidden(err); !answer.Status.Allowed || apierrors.IsNotFound(err) {
 		return answer, nil
 	} else if err != nil {
 		return nil, err
 	}
-	answer.Status.Allowed = true
 	return answer, body.Close()
 }

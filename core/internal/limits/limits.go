@@ -5,6 +5,7 @@ package limits
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -82,7 +83,7 @@ func (l *Ledger) NodeSize(node *observed.Node) Size {
 		if t := l.templates[node.Group.ID()]; t != nil && observed.SameInstanceType(node.Node, t.Node.Labels[corev1.LabelInstanceTypeStable]) {
 			size := l.size(node.Node, t.GPUs)
 			size.GPUType = cmp.Or(size.GPUType, l.TemplateSize(node.Group).GPUType)
-			size.forms, size.unsettled = append(own, l.formsOf(node.Group)...), !node.Settled
+			size.forms, size.unsettled = slices.Concat(own, l.formsOf(node.Group)), !node.Settled
 			return size
 		}
 	}
