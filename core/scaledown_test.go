@@ -530,3 +530,17 @@ func TestNothingIsRemovedOnAPartialView(t *testing.T) {
 		})
 	}
 }
+
+func TestPodThatStopsARemovalCausesNoOrder(t *testing.T) {
+	cpu := cpuPool(1)
+	scenario(t, func(w *world) {
+		w.scaleDown()
+		w.options.Removal.DelayAfterTaint = time.Minute
+		for !taints.Has(w.node("cpu-0"), taints.Deletion) {
+			w.run(stepTime)
+		}
+		w.put(fixture.Pod("late", "cpu=1", fixture.On("cpu-0"), safeToEvict("false")))
+		w.run(2 * time.Minute)
+		w.wantHistory(cpu, 1)
+	}, cpu)
+}

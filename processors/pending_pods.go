@@ -93,7 +93,7 @@ func (p PodListProcessor) Collect(snapshot *simulator.Snapshot, cluster *observe
 			continue
 		}
 		for _, pod := range slices.Clone(node.Sim.Pods()) {
-			if !pod.Resident() && !pod.Terminating() {
+			if node.Moving.Has(pod.UID) && !pod.Terminating() {
 				pending.Pods = append(pending.Pods, snapshot.Displace(node.Sim, pod))
 			}
 		}

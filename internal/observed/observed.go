@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/config"
@@ -75,6 +77,8 @@ type Node struct {
 	Leaving bool
 	// Removing means that this process has tainted the node and is working on its removal.
 	Removing bool
+	// Moving has the pods that the removal was planned to evict. One that has landed since may well stop it.
+	Moving sets.Set[types.UID]
 	Readiness
 }
 

@@ -42,7 +42,8 @@ type removal struct {
 	phase phase
 	since time.Time
 	group cloudprovider.NodeGroup
-	empty bool
+	// moving is empty for a node without work.
+	moving sets.Set[types.UID]
 }
 
 func (a *Actuator) record(node *observed.Node, p phase) {
@@ -66,7 +67,7 @@ func (a *Actuator) Underway(now time.Time) scaledown.Underway {
 		if r.phase == draining {
 			underway.Removals++
 			underway.ByGroup[id]++
-			if !r.empty {
+			if len(r.moving) > 0 {
 				underway.Drains++
 			}
 		}
@@ -97,7 +98,7 @@ func (a *Actuator) MarkNodes(cluster *observed.Cluster) {
 			continue
 		}
 		present.Insert(node.UID)
-		node.Removing = r.phase == draining
+		node.Removing, node.Moving = r.phase == draining, r.moving
 		if r.phase == handedOver && cluster.Now.Sub(r.since) < handOverTime {
 			node.Leaving = true
 		} else if r.phase == handedOver && !node.Leaving {
@@ -121,7 +122,13 @@ func (a *Actuator) followOthers(cluster *observed.Cluster) {
 	clear(a.tainted)
 	for _, node := range cluster.Nodes {
 		if node.Removing = node.Group != nil && !node.Leaving && taints.Has(node.Node, taints.Deletion); node.Removing {
-			a.tainted[node.UID] = &removal{phase: draining, group: node.Group.NodeGroup, empty: !node.HasWork()}
+			node.Moving = sets.New[types.UID]()
+			for _, pod := range node.Sim.Pods() {
+				if !pod.Resident() && !pod.Terminating() {
+					node.Moving.Insert(pod.UID)
+				}
+			}
+			a.tainted[node.UID] = &removal{phase: draining, group: node.Group.NodeGroup, moving: node.Moving}
 		}
 	}
 }

@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
@@ -41,8 +43,12 @@ func (a *Actuator) Remove(ctx context.Context, nodes []*scaledown.Unneeded) (sta
 	for i, node := range nodes {
 		jobs[i] = &job{Unneeded: node, hardware: a.hardwareOf(node.Group)}
 		a.record(node.Node, draining)
+		moving := sets.New[types.UID]()
+		for _, pod := range node.Pods {
+			moving.Insert(pod.UID)
+		}
 		a.mu.Lock()
-		a.tainted[node.UID].empty = node.Empty()
+		a.tainted[node.UID].moving = moving
 		a.mu.Unlock()
 	}
 	jobs, err = a.each(ctx, jobs, taintsAtOnce, func(j *job) error {
