@@ -288,7 +288,7 @@ func TestOrdersInTheBackgroundStopAtAClosedFence(t *testing.T) {
 	run(t, func(w *world) {
 		w.start()
 		w.order(70) // the rate limit holds the last 10 back
-		w.fenced = errors.New("the lease was lost")
+		w.fenced.Store(new(errors.New("the lease was lost")))
 		time.Sleep(3 * time.Minute)
 		w.wantCalls(postInstances, 60)
 	})

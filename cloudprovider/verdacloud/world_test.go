@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/ktesting"
+	"k8s.io/utils/ptr"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/fakeverda"
@@ -51,8 +53,8 @@ type world struct {
 	p *provider
 	// g is the first group.
 	g *group
-	// fenced is what the fence answers.
-	fenced error
+	// fenced is what the fence answers. Orders in the background read it.
+	fenced atomic.Pointer[error]
 }
 
 func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
@@ -92,7 +94,7 @@ func (w *world) newProvider() (*provider, error) {
 	text, err := json.Marshal(w.config)
 	w.must(err)
 	w.env["VERDA_CLUSTER_CONFIG"] = encode(string(text))
-	opts := cloudprovider.Options{NodeGroupSpecs: w.specs, Nodes: corelisters.NewNodeLister(w.store), ClusterName: "prod", DryRun: w.dryRun, Fence: func() error { return w.fenced }}
+	opts := cloudprovider.Options{NodeGroupSpecs: w.specs, Nodes: corelisters.NewNodeLister(w.store), ClusterName: "prod", DryRun: w.dryRun, Fence: func() error { return ptr.Deref(w.fenced.Load(), nil) }}
 	p, err := newProvider(w.ctx, opts, func(name string) string { return w.env[name] }, w.Server)
 	if err == nil {
 		w.Cleanup(func() { _ = p.Close(context.Background()) }) // faults may still be in place
