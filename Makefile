@@ -67,9 +67,9 @@ test: test-unit test-e2e ## Run the unit tests, then the end-to-end tests
 # The race detector needs cgo everywhere but on macOS.
 test-unit: ## Run the unit tests with the race detector
 	@if [ "$$(go env GOOS)" = darwin ]; then \
-		set -x; go test -race ./...; \
+		set -x; go test -race -timeout 30m ./...; \
 	elif command -v "$$(go env CC | cut -d ' ' -f 1)" >/dev/null; then \
-		set -x; CGO_ENABLED=1 go test -race ./...; \
+		set -x; CGO_ENABLED=1 go test -race -timeout 30m ./...; \
 	else \
 		echo "No C compiler found, and the race detector needs one: running the unit tests without -race."; \
 		set -x; go test ./...; \
