@@ -31,6 +31,7 @@ func (a *Autoscaler) RunOnce(ctx context.Context, now time.Time) (Outcome, error
 	}
 	for _, repair := range loop.State.Repairs {
 		a.actuator.Repair(ctx, repair)
+		a.tracker.Repaired(repair)
 	}
 	loop.Customs = quotas.Apply(ctx, a.quotas, a.Options, loop.Cluster, loop.Templates)
 	round, scaling := a.requests.Open(ctx, loop.Cluster), a.mayScale(ctx, loop)

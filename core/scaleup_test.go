@@ -187,6 +187,20 @@ func TestWaitingPodsAreNotPackedIntoAnotherOrder(t *testing.T) {
 	}
 }
 
+func TestNodeAddedJustAfterAWithdrawalIsUpcoming(t *testing.T) {
+	cpu := &pool{name: "cpu", max: 9, size: cpuNode, soldOut: true}
+	scenario(t, func(w *world) {
+		w.deploy("web", 1, "cpu=10")
+		w.run(2 * stepTime)
+		for end := time.Now().Add(time.Hour); cpu.target > 0 && time.Now().Before(end); {
+			w.run(stepTime)
+		}
+		cpu.target++ // by hand, before the next loop has seen the lower target
+		w.run(10 * time.Minute)
+		w.wantHistory(cpu, 0, 1, 0)
+	}, cpu)
+}
+
 func TestU7Expanders(t *testing.T) {
 	for expander, want := range map[string]string{"least-waste": "snug", "least-nodes": "large", "most-pods": "large"} {
 		snug, large := &pool{name: "snug", max: 2, size: "cpu=8 memory=8Gi"}, &pool{name: "large", max: 2, size: "cpu=64 memory=64Gi"}

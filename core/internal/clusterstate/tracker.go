@@ -82,6 +82,15 @@ func (t *Tracker) Refused(group *observed.Group, target int, err error, now time
 	}
 }
 
+// Repaired forgets the overdue nodes that have left the group's target. Were that left to the next loop, a node
+// ordered meanwhile would be taken for one of them.
+func (t *Tracker) Repaired(repair Repair) {
+	o := &t.groups[repair.Group.ID()].orders
+	if gone := min(o.target-repair.Group.Target, o.overdue, repair.Withdraw+len(repair.Unregistered.Instances)); gone > 0 {
+		o.target, o.overdue = o.target-gone, o.overdue-gone
+	}
+}
+
 // FailureOf classes the error of a resize.
 func FailureOf(err error) cloudprovider.Failure {
 	if failure, typed := errors.AsType[*cloudprovider.Failure](err); typed {
