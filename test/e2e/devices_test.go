@@ -24,6 +24,10 @@ func TestDevicesLateDriverCausesOneScaleUp(t *testing.T) {
 	c.Deploy(rig.App{Name: "train", Replicas: 3, Devices: 8})
 	c.WaitRunning("train", 3)
 	c.WantHistory("gpu", 1, 3)
+	// The stop on broken promises would also hold the pool at 3, were the new nodes taken for finished.
+	if broken := c.Events("ScaleUpPromiseBroken"); len(broken) > 0 {
+		t.Errorf("the nodes were judged before their driver had started: %q", broken)
+	}
 }
 
 // The driver first publishes a complete pool with no devices in it.
