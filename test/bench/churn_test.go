@@ -44,10 +44,11 @@ func BenchmarkChurn(b *testing.B) {
 		series = append(series, strings.Count(metrics, "\n")-strings.Count("\n"+metrics, "\n#"))
 		fmt.Printf("%d\t%.1f\t%d\t%d\t%d\n", round, time.Since(began).Minutes(), heaps[round], routines[round], series[round])
 	}
-	// The first quarter fills the caches and the lists that have a bound. The least of a quarter leaves out passing work.
+	// The first quarter fills the caches and the lists that have a bound. Passing work adds to a sample, and
+	// the renewal of a watch takes goroutines from it, so a quarter's lower quartile stands for it.
 	for name, samples := range map[string][]int{"heap_kib": heaps, "goroutines": routines, "series": series} {
 		quarter := max(len(samples)/4, 1)
-		early, late := slices.Min(samples[min(quarter, len(samples)-1):][:quarter]), slices.Min(samples[len(samples)-quarter:])
+		early, late := lowerQuartile(samples[min(quarter, len(samples)-1):][:quarter]), lowerQuartile(samples[len(samples)-quarter:])
 		b.ReportMetric(float64(early), "early_"+name)
 		b.ReportMetric(float64(late), "late_"+name)
 		if late > early && (name != "heap_kib" || late > early+early/20) {
@@ -55,6 +56,8 @@ func BenchmarkChurn(b *testing.B) {
 		}
 	}
 }
+
+func lowerQuartile(samples []int) int { return slices.Sorted(slices.Values(samples))[len(samples)/4] }
 
 // churn creates a DRA pool and a CPU pool, fills and empties them, and deletes them.
 func churn(c *rig.Cluster, a *rig.Autoscaler, round string) {
