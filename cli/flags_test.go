@@ -85,6 +85,23 @@ func TestFlagsWithoutEffectSaySoOnce(t *testing.T) {
 	}
 }
 
+func TestThresholdAboveOneIsNoted(t *testing.T) {
+	for line, noted := range map[string]bool{
+		"--scale-down-utilization-threshold=50":       true,
+		"--scale-down-gpu-utilization-threshold=1.01": true,
+		"--scale-down-gpu-utilization-threshold=NaN":  true,
+		"--scale-down-utilization-threshold=1":        false,
+	} {
+		s, err := parse(line)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if notes := strings.Join(s.notes, "\n"); strings.Contains(notes, line+" makes every node a candidate") != noted {
+			t.Errorf("the notes for %s are %q", line, notes)
+		}
+	}
+}
+
 func TestBadFlagsNameTheCause(t *testing.T) {
 	for line, want := range map[string]string{
 		"--no-such-flag":                         "unknown flag: --no-such-flag",

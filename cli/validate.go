@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -29,6 +30,11 @@ func (s *settings) validate(flags *pflag.FlagSet) error {
 	}
 	if !s.options.ScaleDown.Enabled {
 		s.notes = append(s.notes, "Scale-down is off. Upstream has deprecated --scale-down-enabled")
+	}
+	for _, name := range []string{"scale-down-utilization-threshold", "scale-down-gpu-utilization-threshold"} {
+		if share, _ := flags.GetFloat64(name); share > 1 || math.IsNaN(share) { // the flags exist
+			s.notes = append(s.notes, fmt.Sprintf("--%s=%v makes every node a candidate; write half as 0.5", name, share))
+		}
 	}
 
 	if s.options.DryRun {

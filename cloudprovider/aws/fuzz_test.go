@@ -33,13 +33,10 @@ func FuzzConfiguration(f *testing.F) {
 			t.Error("discovery has no filter, and would take every group")
 		}
 
-		parsed, _ := parseTags([]types.TagDescription{{Key: new(tagPrefix + tag), Value: &text}})
-		var options config.Group
-		for _, apply := range parsed.options {
-			apply(&options)
-		}
-		if share := options.UtilizationThreshold + options.GPUUtilizationThreshold; !(share >= 0 && share <= 1) {
-			t.Errorf("the options are %+v", options)
+		parsed, problems := parseTags([]types.TagDescription{{Key: new(tagPrefix + tag), Value: &text}})
+		options := parsed.overlay(config.Group{})
+		if share := options.UtilizationThreshold + options.GPUUtilizationThreshold; !(share >= 0 && (share <= 1 || len(problems) > 0)) {
+			t.Errorf("the options are %+v, and nothing is reported", options)
 		}
 		for name, amount := range parsed.resources {
 			if amount.Sign() < 0 {

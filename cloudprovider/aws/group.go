@@ -134,10 +134,8 @@ func (g *group) Options(_ context.Context, defaults config.Group) (config.Group,
 	if defaults.ProvisionTime > 0 {
 		g.provider.provisionTime.Store(int64(defaults.ProvisionTime))
 	}
-	for _, set := range g.description().tags.options {
-		set(&defaults)
-	}
-	return defaults, nil
+	own := g.description().tags
+	return own.overlay(defaults), nil
 }
 
 func (g *group) isLive(id string) bool {

@@ -39,7 +39,18 @@ func parseTags(list []types.TagDescription) (t tags, problems []error) {
 			problems = append(problems, fmt.Errorf("skipping the tag %s: %w", key, err))
 		}
 	}
+	own := t.overlay(config.Group{})
+	if share := max(own.UtilizationThreshold, own.GPUUtilizationThreshold); share > 1 {
+		problems = append(problems, fmt.Errorf("a tag's utilization threshold of %v makes every node a candidate; write half as 0.5", share))
+	}
 	return t, problems
+}
+
+func (t *tags) overlay(options config.Group) config.Group {
+	for _, apply := range t.options {
+		apply(&options)
+	}
+	return options
 }
 
 // add finds every prefix but that of options anywhere in the key, as existing tags rely on.

@@ -88,6 +88,21 @@ func TestTagsDescribeNodesAndOptions(t *testing.T) {
 	})
 }
 
+func TestThresholdAboveOneIsUsedAndReported(t *testing.T) {
+	run(t, func(w *world) {
+		w.add("plain", 0, 9, 1).Tag(tagPrefix+"autoscaling-options/scaledownutilizationthreshold", "50")
+		w.add("gpu", 0, 9, 1).Tag(tagPrefix+"autoscaling-options/scaledowngpuutilizationthreshold", "1.01")
+		w.add("whole", 0, 9, 1).Tag(tagPrefix+"autoscaling-options/scaledownutilizationthreshold", "1")
+		w.start()
+		for name, reports := range map[string]int{"plain": 1, "gpu": 1, "whole": 0} {
+			want(w, "reports of "+name, w.logged("write half as 0.5", `group="`+name), reports)
+		}
+		options, err := w.group("gpu").(cloudprovider.ConfigurableGroup).Options(w.ctx, config.Group{})
+		w.must(err)
+		want(w, "options", options, config.Group{GPUUtilizationThreshold: 1.01})
+	})
+}
+
 func TestRequirementsGiveTheirMinimums(t *testing.T) {
 	run(t, func(w *world) {
 		w.Matches = func(url.Values) []string { return []string{"p4d.24xlarge"} }
