@@ -4,8 +4,12 @@ package script
 
 import (
 	"errors"
+	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // Node is what a script is told about its VM. Labels and Taints are in the form of the kubelet's flags.
@@ -49,6 +53,12 @@ func (n Node) variables() map[string]string {
 
 // Parse picks the style and checks the script. The variables' names must satisfy IsVariableName.
 func Parse(text string, variables map[string]string) (Script, error) {
+	// The script travels as JSON, which would replace such bytes without a word.
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		if !utf8.ValidString(variables[name]) {
+			return nil, fmt.Errorf("the value of %s is not text in UTF-8", name)
+		}
+	}
 	// A byte order mark or a carriage return would spoil the shebang.
 	text = strings.ReplaceAll(strings.TrimLeft(text, "\ufeff\r\n"), "\r\n", "\n")
 	switch {

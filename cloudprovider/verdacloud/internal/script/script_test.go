@@ -94,6 +94,7 @@ func TestBadScriptsAreRefused(t *testing.T) {
 		{"#!/bin/sh\n{{ .JoinToken }}", "secret;reboot", "JOIN_TOKEN may hold only"},
 		{"#!/bin/sh\n{{ if .NodeTaints }}{{ .Typo }}{{ end }}", "", "Typo"},
 		{"#!/bin/sh\n{{ range .JoinToken }}{{ end }}", "secret", "range"},
+		{"true\n", "secret\xfa", "JOIN_TOKEN is not text in UTF-8"},
 	} {
 		_, err := Parse(c.text, map[string]string{joinToken: c.token})
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "secret") {
