@@ -84,7 +84,7 @@ soak: ## Play 10,000 seeded stories of faults against the loop (STORIES=, SEED=)
 
 fuzz: ## Run each fuzz target for 2 minutes (FUZZ_TIME=)
 	@for file in $$(find . -name fuzz_test.go); do for target in $$(sed -n 's/^func \(Fuzz[A-Za-z]*\).*/\1/p' $$file); do \
-		(set -x; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(or $(FUZZ_TIME),2m) -fuzzminimizetime 2s $$(dirname $$file)) || exit 1; \
+		(set -x; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(or $(FUZZ_TIME),2m) -fuzzminimizetime 10x $$(dirname $$file)) || exit 1; \
 	done; done
 
 churn: $(RIG_NEEDS) ## Look for growth while pools come and go for 30 minutes (CHURN_TIME=)
