@@ -156,8 +156,12 @@ func plannedTargets(t *testing.T, input string) map[string]int {
 
 func TestPlanGivesTheOrdersOfTheLiveLoop(t *testing.T) {
 	c := start(t)
-	c.AddPool(rig.Pool{Name: "cpu", Max: 20, Nodes: 1})
-	c.AddPool(rig.Pool{Name: "big", Machine: rig.CPU96, Max: 20})
+	// Two pods can reach a new node before the DaemonSet's does. Another node then stays empty, which no plan foresees.
+	keep := func(_ int, node *corev1.Node) {
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, "cluster-autoscaler.kubernetes.io/scale-down-disabled", "true")
+	}
+	c.AddPool(rig.Pool{Name: "cpu", Max: 20, Nodes: 1, Edit: keep})
+	c.AddPool(rig.Pool{Name: "big", Machine: rig.CPU96, Max: 20, Edit: keep})
 	c.AddPool(rig.Pool{Name: "gpu", Machine: rig.H100, Max: 20, Nodes: 1, Devices: 8})
 	c.AddPool(rig.Pool{Name: "idle", Min: 1, Max: 20, Nodes: 3, Taints: []corev1.Taint{{Key: "idle", Effect: corev1.TaintEffectNoSchedule}}})
 	c.DeployDaemon(rig.App{Name: "agent", CPU: "6"}, nil)
