@@ -65,6 +65,8 @@ type Autoscaler struct {
 	snapshots *snapshotz.Endpoint
 	// debugging is set during a loop that a request to /snapshotz waits for.
 	debugging *snapshotz.Snapshot
+	// oddThresholds have been logged.
+	oddThresholds map[oddThreshold]bool
 
 	learner   *templates.Learner
 	readiness *processors.ReadinessProcessor

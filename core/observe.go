@@ -34,6 +34,7 @@ func (a *Autoscaler) observe(ctx context.Context, now time.Time) (*report.Loop, 
 	if err != nil {
 		return nil, err
 	}
+	a.warnOfThresholds(ctx, loop.Cluster.Groups)
 	a.actuator.RestoreStranded(ctx, loop.Cluster, a.snapshot)
 	if err := a.learner.Prepare(ctx, loop.Cluster.Groups); err != nil {
 		return nil, err

@@ -34,6 +34,7 @@ type world struct {
 	t testing.TB
 	// options apply from the next start. Scale-down is off unless a test turns it on.
 	options config.Options
+	logger  logr.Logger
 	kube    *fake.Clientset
 	dynamic *dynamicfake.FakeDynamicClient
 
@@ -131,7 +132,7 @@ func (w *world) after(d time.Duration, do func()) {
 func (w *world) start() { w.must(w.launch(func(*Dependencies) {})) }
 
 func (w *world) launch(rewire func(*Dependencies)) (err error) {
-	w.ctx, w.cancel = context.WithCancel(klog.NewContext(context.Background(), logr.Discard()))
+	w.ctx, w.cancel = context.WithCancel(klog.NewContext(context.Background(), w.logger))
 	w.registry = prometheus.NewRegistry()
 	deps := Dependencies{
 		Provider: cloud{w}, Kube: w.kube, Housekeeping: w.kube, Watcher: w.kube, Dynamic: w.dynamic,

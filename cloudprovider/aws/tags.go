@@ -39,10 +39,6 @@ func parseTags(list []types.TagDescription) (t tags, problems []error) {
 			problems = append(problems, fmt.Errorf("skipping the tag %s: %w", key, err))
 		}
 	}
-	own := t.overlay(config.Group{})
-	if share := max(own.UtilizationThreshold, own.GPUUtilizationThreshold); share > 1 {
-		problems = append(problems, fmt.Errorf("a tag's utilization threshold of %v makes every node a candidate; write half as 0.5", share))
-	}
 	return t, problems
 }
 

@@ -66,7 +66,7 @@ func TestTagsDescribeNodesAndOptions(t *testing.T) {
 		for key, value := range map[string]string{
 			"label/team": "ml", "label/kubernetes.io/os": "windows", "taint/gpu": ":NoSchedule", "taint/bad": "true",
 			"resources/pods": "29", "resources/example.com/fpga": "2", "resources/cpu": "many",
-			"autoscaling-options/scaledownutilizationthreshold": "0.2", "autoscaling-options/scaledowngpuutilizationthreshold": "0.3",
+			"autoscaling-options/scaledownutilizationthreshold": "0.2", "autoscaling-options/scaledowngpuutilizationthreshold": "1.1",
 			"autoscaling-options/scaledownunneededtime": "1h", "autoscaling-options/scaledownunreadytime": "soon",
 			"autoscaling-options/ignoredaemonsetsutilization": "true",
 		} {
@@ -82,24 +82,9 @@ func TestTagsDescribeNodesAndOptions(t *testing.T) {
 		options, err := w.group("a").(cloudprovider.ConfigurableGroup).Options(w.ctx, config.Group{UnreadyTime: time.Minute})
 		w.must(err)
 		want(w, "options", options, config.Group{
-			UtilizationThreshold: 0.2, GPUUtilizationThreshold: 0.3, UnneededTime: time.Hour, UnreadyTime: time.Minute, IgnoreDaemonSets: true,
+			UtilizationThreshold: 0.2, GPUUtilizationThreshold: 1.1, UnneededTime: time.Hour, UnreadyTime: time.Minute, IgnoreDaemonSets: true,
 		})
 		want(w, "malformed tags reported", w.logged("skipping the tag", `group="a"`), 3)
-	})
-}
-
-func TestThresholdAboveOneIsUsedAndReported(t *testing.T) {
-	run(t, func(w *world) {
-		w.add("plain", 0, 9, 1).Tag(tagPrefix+"autoscaling-options/scaledownutilizationthreshold", "50")
-		w.add("gpu", 0, 9, 1).Tag(tagPrefix+"autoscaling-options/scaledowngpuutilizationthreshold", "1.01")
-		w.add("whole", 0, 9, 1).Tag(tagPrefix+"autoscaling-options/scaledownutilizationthreshold", "1")
-		w.start()
-		for name, reports := range map[string]int{"plain": 1, "gpu": 1, "whole": 0} {
-			want(w, "reports of "+name, w.logged("write half as 0.5", `group="`+name), reports)
-		}
-		options, err := w.group("gpu").(cloudprovider.ConfigurableGroup).Options(w.ctx, config.Group{})
-		w.must(err)
-		want(w, "options", options, config.Group{GPUUtilizationThreshold: 1.01})
 	})
 }
 

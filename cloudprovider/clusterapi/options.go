@@ -20,13 +20,7 @@ type options struct {
 
 func parseOptions(k keys, o *object, report reporter) options {
 	key := func(name string) string { return k.of("autoscaling-options-" + name) }
-	share := func(text string) (float64, error) {
-		value, err := strconv.ParseFloat(text, 64)
-		if value > 1 {
-			report(wrongUnit, fmt.Errorf("a utilization threshold of %s makes every node a candidate; write half as 0.5", text))
-		}
-		return value, err
-	}
+	share := func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }
 	return options{
 		utilization:    option(o, key("scaledownutilizationthreshold"), share, report),
 		gpuUtilization: option(o, key("scaledowngpuutilizationthreshold"), share, report),

@@ -18,8 +18,6 @@ import (
 // notice is something that the operator should know. It is logged once for as long as it lasts.
 type notice struct{ message, group, cause string }
 
-const wrongUnit = "A value is used as written, but seems to have the wrong unit"
-
 // reporter collects one group's notices.
 type reporter func(message string, cause error)
 

@@ -33,7 +33,7 @@ func declare(o, infra *object, defaultArch string, report reporter) (*cloudprovi
 		return nil, err
 	}
 	if memory := capacity.Memory(); memory.Value() < 1<<20 {
-		report(wrongUnit, fmt.Errorf("a memory of %s is less than 1Mi; write it like 16Gi", memory))
+		report("A value is used as written, but seems to have the wrong unit", fmt.Errorf("a memory of %s is less than 1Mi; write it like 16Gi", memory))
 	}
 	// each hands a list annotation's items to take, and reports those that it refuses.
 	each := func(name string, take func(item string) error) {

@@ -206,16 +206,12 @@ func TestDoubtfulGPUAnnotationsAreReported(t *testing.T) {
 }
 
 func TestALikelySlipOfTheUnitIsReported(t *testing.T) {
-	const memory, threshold = capacityPrefix + "memory", "cluster.x-k8s.io/autoscaling-options-scaledownutilizationthreshold"
-	for _, c := range []struct {
-		key, value string
-		reports    int
-	}{{memory, "16384", 1}, {memory, "512m", 1}, {memory, "512M", 0}, {threshold, "50", 1}, {threshold, "1", 0}} {
+	for memory, reports := range map[string]int{"16384": 1, "512m": 1, "512M": 0} {
 		run(t, func(w *world) {
 			g, _ := w.add(deployments, "a", 0)
-			w.annotate(g, fields{c.key: c.value})
+			w.annotate(g, fields{capacityPrefix + "memory": memory})
 			w.start()
-			w.wantLogged(c.reports, "wrong unit", w.group(g).ID(), c.value)
+			w.wantLogged(reports, "wrong unit", w.group(g).ID(), memory)
 		})
 	}
 }
