@@ -51,6 +51,8 @@ type Live struct {
 	removals    map[types.UID]*removal
 	groups      map[string]*groupDeletions
 	taintDelays []taintDelay
+	// ended is handed to the next loop.
+	ended map[string]error
 }
 
 // groupDeletions is the state of one group's calls to DeleteNodes.
@@ -66,17 +68,18 @@ type groupDeletions struct {
 func NewLive(autoscaling *cacontext.AutoscalingContext, m *metrics.Metrics, rules *drain.Rules, save Save) *Live {
 	return &Live{
 		AutoscalingContext: autoscaling, metrics: m, rules: rules, save: save,
-		removals: map[types.UID]*removal{}, groups: map[string]*groupDeletions{},
+		removals: map[types.UID]*removal{}, groups: map[string]*groupDeletions{}, ended: map[string]error{},
 	}
 }
 
 // Act implements Actuator. What frees room comes first, then what pods wait for, then what saves money.
 func (a *Live) Act(ctx context.Context, cluster *observed.Cluster, plan *iteration.Plan) iteration.Result {
-	result := iteration.Result{Refused: map[string]error{}, Targets: map[string]int{}}
+	result := iteration.Result{Refused: map[string]error{}, Targets: map[string]int{}, Unrepaired: map[string]iteration.RepairErrors{}}
 	a.untaintOrphans(ctx, plan.Untaint)
 	a.save(ctx, cluster)
 	for _, repair := range plan.Repairs {
-		result.Targets[repair.Group.ID()] = a.repair(ctx, repair)
+		id := repair.Group.ID()
+		result.Targets[id], result.Unrepaired[id] = a.repair(ctx, repair)
 	}
 	a.order(ctx, plan.ScaleUp.Orders, &result)
 	for _, change := range plan.Batch.Changes {

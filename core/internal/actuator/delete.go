@@ -95,6 +95,7 @@ func (a *Live) delete(ctx context.Context, b *batch) error {
 	}
 	a.withGroup(b.group, func(g *groupDeletions) { g.deletedAt = time.Now() })
 	for _, j := range b.jobs {
+		a.end(j, nil)
 		a.enter(j.Node, accepted)
 		a.reportDeleted(ctx, j)
 	}

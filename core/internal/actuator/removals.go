@@ -72,6 +72,13 @@ func (a *Live) enter(node *observed.Node, p phase) {
 	a.update(node, func(r *removal) { *r = removal{phase: p, since: time.Now()} })
 }
 
+// end must precede the change of phase, so that no loop finds a removal over without its outcome.
+func (a *Live) end(j *job, cause error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.ended[j.Name] = cause
+}
+
 // Observe implements Actuator.
 func (a *Live) Observe(ctx context.Context, cluster *observed.Cluster) scaledown.Underway {
 	underway, unattended := a.markNodes(cluster)
@@ -124,6 +131,8 @@ func (a *Live) markNodes(cluster *observed.Cluster) (scaledown.Underway, map[*ob
 	}
 	maps.DeleteFunc(a.removals, func(uid types.UID, r *removal) bool { return r.phase != draining && !present.Has(uid) })
 	a.addAnswers(cluster, &underway)
+	underway.Ended = a.ended
+	a.ended = map[string]error{}
 	return underway, unattended
 }
 

@@ -72,7 +72,7 @@ func (a *Live) countFailure(group *observed.Group, code string, nodes int) {
 }
 
 // repair reports orders that have failed, and takes them back. It returns the group's target afterwards.
-func (a *Live) repair(ctx context.Context, repair clusterstate.Repair) (target int) {
+func (a *Live) repair(ctx context.Context, repair clusterstate.Repair) (target int, errs iteration.RepairErrors) {
 	group := repair.Group
 	defer a.Guard.Recover(contain.Group(group.Name()), func() { target = group.Target })
 	if repair.TimedOut > 0 {
@@ -85,17 +85,18 @@ func (a *Live) repair(ctx context.Context, repair clusterstate.Repair) (target i
 		a.countFailure(group, failure.Code, failure.Instances)
 	}
 	if repair.Withdraw > 0 {
-		err := a.write(ctx, group, func(ctx context.Context) error { return group.DecreaseTargetSize(ctx, -repair.Withdraw) })
-		if err != nil {
+		errs.Withdraw = a.write(ctx, group, func(ctx context.Context) error { return group.DecreaseTargetSize(ctx, -repair.Withdraw) })
+		if err := errs.Withdraw; err != nil {
 			a.Recorder.Warn(ctx, "FailedToRevertScaleUp", "Failed to withdraw %d nodes from group %s: %v", repair.Withdraw, group.ID(), err)
 		}
 	}
-	if err := a.deleteInstances(ctx, group, repair.Failed); err != nil {
-		klog.FromContext(ctx).Error(err, "Instances that failed to start were not deleted", "group", group.Name())
+	errs.Failed = a.deleteInstances(ctx, group, repair.Failed)
+	if errs.Failed != nil {
+		klog.FromContext(ctx).Error(errs.Failed, "Instances that failed to start were not deleted", "group", group.Name())
 	}
-	err := a.deleteInstances(ctx, group, repair.Unregistered)
+	errs.Unregistered = a.deleteInstances(ctx, group, repair.Unregistered)
 	for _, instance := range repair.Unregistered.Instances {
-		if err != nil {
+		if err := errs.Unregistered; err != nil {
 			a.Recorder.Warn(ctx, "DeleteUnregisteredFailed", "Failed to remove unregistered node %s: %v", instance.ID, err)
 			continue
 		}
@@ -103,9 +104,9 @@ func (a *Live) repair(ctx context.Context, repair clusterstate.Repair) (target i
 		a.metrics.UnregisteredRemoved.Inc()
 	}
 	if target, err := group.TargetSize(ctx); err == nil {
-		return target
+		return target, errs
 	}
-	return group.Target
+	return group.Target, errs
 }
 
 func (a *Live) deleteInstances(ctx context.Context, group *observed.Group, deletion clusterstate.Deletion) error {

@@ -68,12 +68,17 @@ type Result struct {
 	Refused map[string]error
 	// Targets has the new target of each group that was ordered from or repaired, by id.
 	Targets map[string]int
+	// Unrepaired says what went wrong in each group's repair, by id.
+	Unrepaired map[string]RepairErrors
 	scaledown.Outcome
 	// Answered means that a request has been given a new answer.
 	Answered bool
 	// Err says why some nodes could not be tainted.
 	Err error
 }
+
+// RepairErrors are the provider's answers to the parts of a clusterstate.Repair.
+type RepairErrors struct{ Withdraw, Failed, Unregistered error }
 
 // TargetOf returns a group's target after the loop's orders and repairs.
 func (r Result) TargetOf(group *observed.Group) int {

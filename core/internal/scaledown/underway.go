@@ -15,6 +15,9 @@ type Underway struct {
 	Closed map[string]bool
 	// Deleted and Refused hold the provider's last answers to a deletion.
 	Deleted, Refused map[string]time.Time
+	// Ended has the removals that have ended since the last loop, by the node's name: with the cause of a failure, or with
+	// nil once the provider has accepted the deletion.
+	Ended map[string]error
 }
 
 type removal struct {
