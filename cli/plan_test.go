@@ -205,7 +205,6 @@ func TestPlanNamesWhatIsWrong(t *testing.T) {
 	wantOutput(t, "plan --nodes=0:1:cpu "+exampleCluster, "", 1, "--nodes needs --group-label")
 	wantOutput(t, "plan "+byLabel+exampleCluster, "", 1, `["cpu" "h100"]`)
 	wantOutput(t, "plan --nodes=2:1:cpu "+byLabel+exampleCluster, "", 1, "want min:max:name")
-	wantOutput(t, "plan --expander=price "+exampleCluster, "", 1, "give another --expander")
 	const head = "{apiVersion: cluster-autoscaler.kubernetes.io/v1, kind: Snapshot, "
 	refuses := func(input, want string) {
 		t.Helper()

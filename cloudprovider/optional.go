@@ -11,12 +11,18 @@ import (
 
 // The interfaces in this file are optional. The core finds them by type assertion.
 
-// Pricer is a provider that knows prices, which the price expander needs.
+// Pricer is a provider that knows prices. NodePrice is called beside the loop, every few minutes for each group.
 type Pricer interface {
 	// NodePrice is the cost of a node like this one, which may be a template, over the period.
 	NodePrice(ctx context.Context, node *corev1.Node, from, to time.Time) (float64, error)
 	// PodPrice is the least that the pod's requests could cost over the period.
 	PodPrice(ctx context.Context, pod *corev1.Pod, from, to time.Time) (float64, error)
+}
+
+// RankingPricer is a Pricer whose figures only put groups in order. They serve the price expander, and are never taken for money.
+type RankingPricer interface {
+	Pricer
+	PricesOnlyRank()
 }
 
 // Closer is a provider with something to release. Close is called once, when a leader stops cleanly.

@@ -21,6 +21,8 @@ type TemplateNodeInfo struct {
 	Expected Expectation
 	// GPUs is the number of physical GPUs. For a group of several instance types it is the largest.
 	GPUs int
+	// Price has no part in Version.
+	Price Price
 	// VaryingLabels and ProvenLabels are sorted keys; see LabelVaries and LabelIsProven.
 	VaryingLabels, ProvenLabels []string
 

@@ -95,7 +95,7 @@ func Validate(options config.Options) error {
 	return nil
 }
 
-// ValidateExpanders checks what the expanders need of the provider and of files, so that a standby fails as a leader would.
+// ValidateExpanders checks what the expanders need of files, so that a standby fails as a leader would.
 func ValidateExpanders(ctx context.Context, options config.Options, provider cloudprovider.CloudProvider) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -146,7 +146,8 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 		recorder.Status = statusMap.Object
 	}
 	store := templates.NewStore(a.storage.configMaps, recorder, a.storage.names...)
-	a.learner = templates.NewLearner(options, a.snapshot, listers, store, templates.NewOverrides(a.watches.overrides, deps.Recorder))
+	a.learner = templates.NewLearner(options, a.snapshot, listers, store, templates.NewOverrides(a.watches.overrides, deps.Recorder),
+		templates.NewPrices(deps.Provider, guard))
 	a.AutoscalingContext = &cacontext.AutoscalingContext{
 		Options: options, CloudProvider: deps.Provider, Kube: deps.Kube, Listers: listers, Recorder: recorder, Guard: guard,
 		TemplateNodeInfoRegistry: cacontext.NewTemplateNodeInfoRegistry(guardedSource{a.learner, guard}),

@@ -333,10 +333,11 @@ func (cloud) HasInstance(context.Context, *corev1.Node) (bool, error) {
 	return false, cloudprovider.ErrNotImplemented
 }
 
-func (c cloud) NodePrice(ctx context.Context, node *corev1.Node, _, _ time.Time) (float64, error) {
-	group, _ := c.NodeGroupForNode(ctx, node)
-	if price := group.(*pool).price; price > 0 {
-		return price, nil
+func (c cloud) NodePrice(_ context.Context, node *corev1.Node, _, _ time.Time) (float64, error) {
+	for _, p := range c.w.pools {
+		if p.name == node.Labels[poolLabel] && p.price > 0 {
+			return p.price, nil
+		}
 	}
 	return 0, cloudprovider.ErrNotImplemented
 }

@@ -80,9 +80,9 @@ func TestPriceExpander(t *testing.T) {
 			{name: "cheap", size: cpuNode, price: 0.9},
 			{name: "unpriced", size: cpuNode},
 		},
-		"small=1":  {{name: "small", size: "cpu=2 memory=8Gi", price: 0.2}, {name: "large", size: cpuNode, price: 0.1}},
-		"no-gpu=1": {{name: "no-gpu", size: cpuNode, price: 5}, {name: "gpu", size: cpuNode, declares: eightGPUs, price: 1}},
-		"":         {{name: "unpriced", size: cpuNode}},
+		"small=1":    {{name: "small", size: "cpu=2 memory=8Gi", price: 0.2}, {name: "large", size: cpuNode, price: 0.1}},
+		"no-gpu=1":   {{name: "no-gpu", size: cpuNode, price: 5}, {name: "gpu", size: cpuNode, declares: eightGPUs, price: 1}},
+		"unpriced=1": {{name: "unpriced", size: cpuNode}, {name: "wasteful", size: gpuNode, declares: eightGPUs}},
 	} {
 		scenario(t, func(w *world) {
 			for _, p := range pools {
@@ -93,9 +93,6 @@ func TestPriceExpander(t *testing.T) {
 			w.run(time.Minute)
 			if got := grown(pools...); got != want {
 				w.t.Errorf("%q grew, want %q", got, want)
-			}
-			if want == "" {
-				w.wantEvent("NotTriggerScaleUp", "1 expansion options filtered out")
 			}
 		}, pools...)
 	}

@@ -423,9 +423,9 @@ func TestGangWakesAClusterWithoutNodes(t *testing.T) {
 // slowPrices makes the price expander take longer than a gang's time budget.
 type slowPrices struct{ cloud }
 
-func (s slowPrices) NodePrice(ctx context.Context, node *corev1.Node, from, to time.Time) (float64, error) {
+func (s slowPrices) PodPrice(ctx context.Context, pod *corev1.Pod, from, to time.Time) (float64, error) {
 	time.Sleep(s.w.options.ScaleUp.EstimateBudget + time.Second)
-	return s.cloud.NodePrice(ctx, node, from, to)
+	return s.cloud.PodPrice(ctx, pod, from, to)
 }
 
 func TestGangThatIsTooSlowToSimulateIsSetAside(t *testing.T) {

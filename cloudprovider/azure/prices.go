@@ -14,8 +14,17 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
 
-// priceTime bounds a look-up, for which the loop waits.
-const priceTime = 5 * time.Second
+const (
+	// priceTime bounds a look-up, for which the price expander may wait.
+	priceTime = 5 * time.Second
+	// oldestPrice bounds how long the last answer stands while look-ups fail.
+	oldestPrice = 24 * time.Hour
+)
+
+type listPrice struct {
+	hourly float64
+	readAt time.Time
+}
 
 // offer is what has a list price.
 type offer struct {
@@ -57,11 +66,23 @@ func (p *provider) PodPrice(ctx context.Context, pod *corev1.Pod, from, to time.
 	return kit.PodPrice(shapes, pod, from, to)
 }
 
-func (p *provider) priced(ctx context.Context, m *model) (shape kit.Shape, err error) {
-	shape = m.shape
-	o := offer{region: shape.Region, size: shape.InstanceType, spot: m.spot, windows: m.windows}
-	shape.Price, err = p.prices.Get(ctx, o, func() (float64, error) { return p.fetchPrice(ctx, o) })
-	return shape, err
+// priced gives a mix of sizes the price of the dearest.
+func (p *provider) priced(ctx context.Context, m *model) (kit.Shape, error) {
+	shape := m.shape
+	for _, size := range m.sizes {
+		o := offer{region: shape.Region, size: size.InstanceType, spot: m.spot, windows: m.windows}
+		price, err := p.prices.Get(ctx, o, func() (listPrice, error) {
+			hourly, err := p.fetchPrice(ctx, o)
+			return listPrice{hourly, time.Now()}, err
+		})
+		if err != nil {
+			return shape, err
+		} else if time.Since(price.readAt) > oldestPrice {
+			return shape, fmt.Errorf("the list price of %s has not been read for a day", o.size)
+		}
+		shape.Price = max(shape.Price, price.hourly)
+	}
+	return shape, nil
 }
 
 // fetchPrice reads one page, which holds far more than the few prices of a size in a region.

@@ -30,7 +30,7 @@ type provider struct {
 	builtInSizes sizes
 	listedSizes  kit.Cache[string, sizes]
 	pricesURL    string
-	prices       kit.Cache[offer, float64]
+	prices       kit.Cache[offer, listPrice]
 	// models are those of the last listing.
 	models atomic.Pointer[[]*model]
 
@@ -53,7 +53,7 @@ func newProvider(ctx context.Context, options cloudprovider.Options, net network
 		builtInSizes: parseSizes(builtInSizes),
 		listedSizes:  kit.Cache[string, sizes]{Lifetime: 10 * time.Minute, Retry: 10 * time.Minute},
 		pricesURL:    net.pricesURL,
-		prices:       kit.Cache[offer, float64]{Lifetime: 6 * time.Hour, Retry: 5 * time.Minute},
+		prices:       kit.Cache[offer, listPrice]{Lifetime: 6 * time.Hour, Retry: 5 * time.Minute},
 	}
 	var err error
 	p.selection, err = parseSelection(options.NodeGroupSpecs, options.AutoDiscoverySpecs)

@@ -27,14 +27,18 @@ type model struct {
 	template      *cloudprovider.Template
 	shape         kit.Shape
 	spot, windows bool
+	// sizes are all that the set may launch. shape is that of the smallest.
+	sizes []kit.Shape
 }
 
 func (p *provider) newModel(ctx context.Context, groupID string, d *description) (*model, error) {
 	profile := orZero(orZero(d.set.Properties).VirtualMachineProfile)
 	disk := orZero(profile.StorageProfile).OSDisk
+	sizes := p.sizesOf(ctx, d.set)
 	m := &model{
 		groupID: groupID,
-		shape:   p.smallestSize(ctx, d.set),
+		shape:   smallest(sizes),
+		sizes:   sizes,
 		spot:    slices.Contains([]armcompute.VirtualMachinePriorityTypes{"Spot", "Low"}, orZero(profile.Priority)),
 		windows: orZero(profile.OSProfile).WindowsConfiguration != nil || orZero(orZero(disk).OSType) == "Windows",
 	}
@@ -84,15 +88,19 @@ func regionOf(set scaleSet) string {
 	return strings.ToLower(strings.ReplaceAll(orZero(set.Location), " ", ""))
 }
 
-func (p *provider) smallestSize(ctx context.Context, set scaleSet) kit.Shape {
+func (p *provider) sizesOf(ctx context.Context, set scaleSet) []kit.Shape {
 	mix := orZero(orZero(set.Properties).SKUProfile).VMSizes
 	if len(mix) == 0 {
-		return p.findSize(ctx, regionOf(set), orZero(orZero(set.SKU).Name))
+		return []kit.Shape{p.findSize(ctx, regionOf(set), orZero(orZero(set.SKU).Name))}
 	}
 	var shapes []kit.Shape
 	for _, size := range mix {
 		shapes = append(shapes, p.findSize(ctx, regionOf(set), orZero(orZero(size).Name)))
 	}
+	return shapes
+}
+
+func smallest(shapes []kit.Shape) kit.Shape {
 	return slices.MinFunc(shapes, func(a, b kit.Shape) int {
 		return cmp.Or(cmp.Compare(a.GPUs, b.GPUs), cmp.Compare(a.CPUs, b.CPUs), cmp.Compare(a.MemoryBytes, b.MemoryBytes))
 	})

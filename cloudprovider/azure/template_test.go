@@ -181,6 +181,25 @@ func TestOptionsInTags(t *testing.T) {
 	})
 }
 
+func TestMixOfSizesHasThePriceOfTheDearestUntilThatIsStale(t *testing.T) {
+	run(t, func(w *world) {
+		w.Prices = []fakeazure.Price{{Size: "Standard_D8s_v5", Hourly: 16}, {Size: "Standard_D2s_v5", Hourly: 4}}
+		w.addFlexible("a", 0).Properties.SKUProfile = &armcompute.SKUProfile{
+			VMSizes: []*armcompute.SKUProfileVMSize{{Name: new("Standard_D8s_v5")}, {Name: new("Standard_D2s_v5")}},
+		}
+		w.start()
+		pricer, node, from := w.provider.(cloudprovider.Pricer), w.template(), time.Now()
+		price, err := pricer.NodePrice(w.ctx, node, from, from.Add(time.Hour))
+		w.must(err)
+		want(w, "the price", price, 16)
+
+		w.Prices = nil
+		time.Sleep(oldestPrice + time.Minute)
+		_, err = pricer.NodePrice(w.ctx, node, from, from.Add(time.Hour))
+		wantError(w.T, err, "has not been read for a day")
+	})
+}
+
 func TestPrices(t *testing.T) {
 	run(t, func(w *world) {
 		const size, series = "Standard_D2s_v5", "Virtual Machines Dsv5 Series"

@@ -18,6 +18,8 @@ const (
 
 type gpuMachine struct{ machineType, gpuType string }
 
+func (p *provider) PricesOnlyRank() {}
+
 func (p *provider) NodePrice(_ context.Context, node *corev1.Node, from, to time.Time) (float64, error) {
 	machine, gpus := hourlyPrice(node.Status.Capacity)
 	if node.Labels["cloud.google.com/gke-spot"] == "true" || node.Labels["cloud.google.com/gke-preemptible"] == "true" {

@@ -34,6 +34,7 @@ type Learner struct {
 	listers   cacontext.Listers
 	store     *Store
 	overrides *Overrides
+	prices    *Prices
 
 	// learned is nil until Prepare has restored it.
 	learned map[string]*learnedTemplate
@@ -47,11 +48,11 @@ type Learner struct {
 
 // NewLearner returns a learner that knows nothing until Prepare.
 func NewLearner(
-	options config.Options, snapshot *simulator.Snapshot, listers cacontext.Listers, store *Store, overrides *Overrides,
+	options config.Options, snapshot *simulator.Snapshot, listers cacontext.Listers, store *Store, overrides *Overrides, prices *Prices,
 ) *Learner {
 	return &Learner{
 		options: options, gpus: options.GPUDrivers, snapshot: snapshot, listers: listers, store: store, overrides: overrides,
-		provided: map[string]cloudprovider.Template{},
+		prices: prices, provided: map[string]cloudprovider.Template{},
 	}
 }
 
@@ -107,7 +108,7 @@ func (l *Learner) ComputeTemplate(ctx context.Context, group *observed.Group, no
 	if known.hasSettledNode() != hadSettledNode {
 		l.siblings = nil
 	}
-	return l.merge(group, known), err
+	return l.priced(ctx, group, l.merge(group, known), now), err
 }
 
 // learn takes the nodes of one instance type, in order of name.
@@ -189,6 +190,7 @@ func (l *Learner) forgetUnlisted(groups []*observed.Group, now time.Time) {
 		if i >= max(l.mostGroups, leastUnlisted) || now.Sub(time.Unix(l.learned[id].UnlistedSince, 0)) > unlistedRetention {
 			delete(l.learned, id)
 			delete(l.provided, id)
+			l.prices.forget(id)
 		}
 	}
 }

@@ -64,7 +64,7 @@ func learnOnce(
 		recorder := events.Recorder{EventRecorder: &record.FakeRecorder{}}
 		store := NewStore(kube.CoreV1().ConfigMaps("ns"), recorder, "store")
 		learner := NewLearner(config.Default(), snapshot, cacontext.NewListers(factory), store,
-			NewOverrides(func() *corev1.ConfigMap { return nil }, recorder))
+			NewOverrides(func() *corev1.ConfigMap { return nil }, recorder), nil)
 		factory.Start(ctx.Done())
 		synctest.Wait()
 		snapshot.Sync()

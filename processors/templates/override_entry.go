@@ -7,6 +7,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/blang/semver/v4"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/yamlfield"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator/devices"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator/gpu"
@@ -35,6 +37,7 @@ type override struct {
 	resources     corev1.ResourceList
 	// drivers has an empty driver for one to take away.
 	drivers []devices.Driver
+	price   cacontext.Price
 }
 
 func parseOverride(text string) (*override, error) {
@@ -45,7 +48,7 @@ func parseOverride(text string) (*override, error) {
 	if !root.IsSet() {
 		return nil, errors.New("the entry is empty; delete its key to end the override")
 	}
-	fields := root.Struct("group", "labels", "taints", "resources", "devices")
+	fields := root.Struct("group", "labels", "taints", "resources", "devices", "hourlyPrice")
 	entry := &override{text: text, group: fields["group"].Text(), labels: map[string]*string{}, resources: corev1.ResourceList{}}
 	for key, value := range fields["labels"].Entries {
 		check(value, validation.IsQualifiedName(key), validation.IsValidLabelValue(value.Text()))
@@ -74,7 +77,21 @@ func parseOverride(text string) (*override, error) {
 		entry.resources[name] = amount
 	}
 	entry.drivers = parseDrivers(fields["devices"])
+	entry.price = parsePrice(fields["hourlyPrice"])
 	return entry, root.Err()
+}
+
+func parsePrice(field yamlfield.Field) cacontext.Price {
+	// The bound keeps sums finite, and has room for any currency.
+	const most = 1e12
+	if !field.IsSet() {
+		return cacontext.Price{}
+	}
+	hourly, err := strconv.ParseFloat(field.Text(), 64)
+	if err != nil || math.IsNaN(hourly) || math.Signbit(hourly) || hourly > most {
+		field.Fail("%q is not a price; write a number such as 3.5, with no currency or comma, or 0 for a prepaid group", field.Text())
+	}
+	return cacontext.Price{Known: true, Hourly: hourly, Overridden: true}
 }
 
 func check(field yamlfield.Field, problems ...[]string) {

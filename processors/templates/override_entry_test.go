@@ -12,7 +12,8 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/internal/yamlfield"
 )
 
-const cleanEntry = `labels:
+const cleanEntry = `hourlyPrice: 3.5
+labels:
   cuda: 12.10
   spot: true
 taints:
@@ -37,13 +38,13 @@ func meaning(t *testing.T, text string) any {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return plain(t, []any{entry.group, entry.labels, entry.taints, entry.resources, entry.drivers})
+	return plain(t, []any{entry.group, entry.labels, entry.taints, entry.resources, entry.drivers, entry.price})
 }
 
 func TestOverrideAsPeopleSaveIt(t *testing.T) {
 	entry, err := parseOverride(cleanEntry)
 	if err != nil || *entry.labels["cuda"] != "12.10" || *entry.labels["spot"] != "true" || entry.drivers[0].Count != 8 ||
-		entry.resources.Cpu().Value() != 127 {
+		entry.resources.Cpu().Value() != 127 || entry.price.Hourly != 3.5 {
 		t.Fatalf("the clean entry gave %+v, %v", entry, err)
 	}
 	wide := []byte{0xFF, 0xFE}
@@ -59,7 +60,8 @@ func TestOverrideAsPeopleSaveIt(t *testing.T) {
 		"document markers": "---\n" + cleanEntry + "---\n",
 		"quoted numbers":   regexp.MustCompile(`: ([0-9.]+|true)([\n}])`).ReplaceAllString(cleanEntry, `: "$1"$2`),
 		"other letter case": strings.NewReplacer("labels", "Labels", "count", "COUNT", "NoSchedule", "noschedule", "cpu", "CPU",
-			"nvidia.com/gpu", "NVIDIA.com/GPU", "gpu.nvidia.com", "GPU.nvidia.com", "int:", "Int:").Replace(cleanEntry),
+			"nvidia.com/gpu", "NVIDIA.com/GPU", "gpu.nvidia.com", "GPU.nvidia.com", "int:", "Int:",
+			"hourlyPrice", "hourlyprice").Replace(cleanEntry),
 		"a slice's spelling": strings.NewReplacer("NVIDIA H100", "{string: NVIDIA H100}", "80Gi", "{value: 80Gi}").Replace(cleanEntry),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -88,6 +90,13 @@ func TestBadOverrideNamesTheCause(t *testing.T) {
 		"resources: {cpu: 1e999999999}":          "field resources.cpu",
 		"resources: {gpu: 8}":                    "field resources.gpu, line 1: is no resource of the kubelet's",
 		"resources: {nvidia.com/gpu: 0.5}":       "must be a whole number",
+		"hourlyPrice: $3.50":                     `field hourlyPrice, line 1: "$3.50" is not a price; write a number such as 3.5`,
+		"hourlyPrice: 3,5":                       `"3,5" is not a price`,
+		"{hourlyPrice: 3,5}":                     "field 5, line 1: is unknown",
+		"hourlyPrice: -1":                        `"-1" is not a price`,
+		"hourlyPrice: NaN":                       `"NaN" is not a price`,
+		"hourlyPrice: Inf":                       `"Inf" is not a price`,
+		`hourlyPrice: ""`:                        `"" is not a price`,
 		"devices: [{count: 8}]":                  "field devices[0].driver: is required",
 		"devices: [{driver: a.b, count: eight}]": `field devices[0].count, line 1: "eight" is not a whole number`,
 		"devices: [{driver: a.b, count: 2000, partitions: [{count: 7}]}]":        "more than 2048 devices",

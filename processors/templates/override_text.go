@@ -25,6 +25,7 @@ type (
 		Taints    []taintText                    `json:"taints,omitempty"`
 		Resources map[corev1.ResourceName]string `json:"resources,omitempty"`
 		Devices   []deviceText                   `json:"devices,omitempty"`
+		Price     *float64                       `json:"hourlyPrice,omitempty"`
 	}
 	taintText struct {
 		Key    string             `json:"key"`
@@ -44,6 +45,10 @@ type (
 // OverrideText returns an entry for the override ConfigMap that gives a group this template.
 func OverrideText(group string, template *cacontext.TemplateNodeInfo) string {
 	entry := entryText{Group: group, Labels: template.Node.Labels, Resources: map[corev1.ResourceName]string{}}
+	// The provider's price is left out, since a copy would not follow it.
+	if template.Price.Overridden {
+		entry.Price = &template.Price.Hourly
+	}
 	for _, taint := range template.Node.Spec.Taints {
 		entry.Taints = append(entry.Taints, taintText{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
 	}

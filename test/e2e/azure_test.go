@@ -44,6 +44,8 @@ func startAzure(t *testing.T, c *rig.Cluster) (_ *azureAccount, cloudConfig stri
 		return path
 	}
 	fakeazure.Isolate(t, server.URL)
+	// The list prices have a fixed address. Through a proxy that is none, their look-up fails on loopback.
+	t.Setenv("HTTPS_PROXY", server.URL)
 	t.Setenv("SSL_CERT_FILE", write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	var running sync.WaitGroup
 	running.Go(func() {
