@@ -121,6 +121,9 @@ func TestARolloutHoldsScaleDownAlone(t *testing.T) {
 			w.setStatus(older, fields{"replicas": 0})
 			w.annotate(newer, fields{revisionAnnotation: "10"})
 			w.refresh()
+			w.wantError(w.checkRemoval(g, nodes[0]), "unfilled order")
+			w.addMachine(g)
+			w.refresh()
 			w.must(w.checkRemoval(g, nodes[0]))
 		})
 	}

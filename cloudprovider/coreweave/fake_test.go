@@ -289,6 +289,13 @@ func (c *cluster) startPool(nodes int, spec object) (cloudprovider.TaintSignalle
 	return c.group("a"), added
 }
 
+func (c *cluster) startBootingPool(nodes, booting int) (cloudprovider.TaintSignalledGroup, []*corev1.Node) {
+	c.t.Helper()
+	g, added := c.startPool(nodes, object{"targetNodes": nodes + booting})
+	c.edit("a", "status", object{"currentNodes": nodes, "inProgress": booting})
+	return g, added
+}
+
 func (c *cluster) refresh() {
 	c.t.Helper()
 	c.must(c.provider.Refresh(c.ctx))

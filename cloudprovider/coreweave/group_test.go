@@ -15,6 +15,7 @@ func TestInstances(t *testing.T) {
 		c.addNode("a", "no-id", func(n *corev1.Node) { n.Spec.ProviderID = "" })
 		c.addNode("a", "terminating", terminating)
 		g, nodes := c.startPool(2, object{"targetNodes": 5})
+		c.edit("a", "status", object{"currentNodes": 4, "inProgress": 2})
 		c.must(c.deleteNodes(g, nodes[1]))
 		c.want("instances", c.instances(g), []cloudprovider.Instance{
 			{ID: "cw://a-0", State: cloudprovider.InstanceRunning},

@@ -18,13 +18,13 @@ import (
 func TestEachNodeLowersTheTargetOnce(t *testing.T) {
 	// The target is above the node count in the first two cases, so that the floor cannot hide a miscount.
 	simulate(t, "duplicates", func(c *cluster) {
-		g, nodes := c.startPool(3, object{"targetNodes": 6})
+		g, nodes := c.startBootingPool(3, 3)
 		c.must(c.deleteNodes(g, nodes[0], nodes[1], nodes[0]))
 		c.wantTarget(g, 4)
 		c.want("patches", len(c.patches), 1)
 	})
 	simulate(t, "offered again while leaving", func(c *cluster) {
-		g, nodes := c.startPool(3, object{"targetNodes": 6})
+		g, nodes := c.startBootingPool(3, 3)
 		c.must(c.deleteNodes(g, nodes[0]))
 		c.refresh()
 		c.must(c.deleteNodes(g, nodes[0]))
@@ -60,6 +60,30 @@ func TestEachNodeLowersTheTargetOnce(t *testing.T) {
 		c.wantError(c.deleteNodes(g, nodes[0], others[0]), "node b-0 does not belong")
 		c.want("writes", len(c.patches)+len(c.kube.Actions()), 0)
 	})
+}
+
+func TestNoNodeIsRemovedWhileALowerTargetWouldOnlyCancelAnOrder(t *testing.T) {
+	for name, test := range map[string]struct {
+		status  object
+		removed bool
+	}{
+		"the status trails the order":          {object{"currentNodes": 2}, false},
+		"queued":                               {object{"currentNodes": 2, "queuedNodes": 2}, false},
+		"partly booting":                       {object{"currentNodes": 2, "inProgress": 1, "queuedNodes": 1}, false},
+		"the status trails a node's arrival":   {object{"currentNodes": 1, "inProgress": 2}, false},
+		"the status trails a node's departure": {object{"currentNodes": 3, "inProgress": 1}, false},
+		"booting":                              {object{"currentNodes": 2, "inProgress": 2}, true},
+	} {
+		simulate(t, name, func(c *cluster) {
+			g, nodes := c.startPool(2, nil)
+			c.must(g.IncreaseSize(c.ctx, 2))
+			c.edit("a", "status", test.status)
+			c.want("removed", c.deleteNodes(g, nodes[0]) == nil, test.removed)
+			c.want("tainted", hasDeletionTaint(c.liveNode("a-0")), test.removed)
+			c.want("has an instance", c.hasInstance(nodes[0]), !test.removed)
+			c.wantTarget(g, map[bool]int{true: 3, false: 4}[test.removed])
+		})
+	}
 }
 
 func (c *cluster) failNextNodeUpdate(err error) {
@@ -190,8 +214,9 @@ func TestLeavingNodesHaveNoInstance(t *testing.T) {
 	simulate(t, "and do not hide the next node, until CKS has kept them for 15 minutes", func(c *cluster) {
 		g, nodes := c.startPool(1, nil)
 		c.must(c.deleteNodes(g, nodes[0]))
+		kept := time.Now().Add(15 * time.Minute)
 		c.must(g.IncreaseSize(c.ctx, 1))
-		c.refreshAfter(15*time.Minute - time.Second)
+		c.refreshAfter(time.Until(kept) - time.Second)
 		c.must(c.deleteNodes(g, nodes[0]))
 		c.want("has an instance", c.hasInstance(nodes[0]), false)
 		c.want("instances", c.instances(g), []cloudprovider.Instance{

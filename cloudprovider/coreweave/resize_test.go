@@ -145,7 +145,7 @@ func TestOutcomesAreSettled(t *testing.T) {
 		c.want("is unknown", errors.Is(g.IncreaseSize(ctx, 1), cloudprovider.ErrUnknownOutcome), true)
 	})
 	simulate(t, "a delete whose reply is lost succeeds", func(c *cluster) {
-		g, nodes := c.startPool(2, object{"targetNodes": 4})
+		g, nodes := c.startBootingPool(2, 2)
 		c.intercept("patch", loseReply)
 		c.must(c.deleteNodes(g, nodes[0]))
 		c.wantTarget(g, 3)

@@ -68,6 +68,8 @@ type State struct {
 	// Target is the size that the cloud aims at. The driver of a Counted group leaves it out.
 	Target   int
 	Machines []Machine
+	// Booting counts the machines of a Marked group that the cloud has assigned, and that are not in Machines yet.
+	Booting int
 	// CannotGrow and CannotShrink say why the size must not change that way at present.
 	CannotGrow, CannotShrink error
 	// Version is for a conditional write, such as a resourceVersion or an ETag.

@@ -101,6 +101,12 @@ func (w *world) want(want string) {
 	}
 }
 
+// boot gives n of the missing machines a start, without listing them.
+func (w *world) boot(n int) {
+	w.pool("a").change(func(s *kit.State) { s.Booting = n })
+	w.loop(time.Second)
+}
+
 func (w *world) dropNextWrites(n int) {
 	for range n {
 		w.refuseNext(errLost)
@@ -123,6 +129,7 @@ func TestAnOrderThatNeverLandsCountsUntilItsLagEnds(t *testing.T) {
 func TestAnUnknownWithdrawalHoldsOtherResizesButNoDeletion(t *testing.T) {
 	inEach(t, []way{sized, marked}, func(w *world) {
 		w.must(w.increase(2))
+		w.boot(2)
 		w.dropNextWrites(map[way]int{sized: 1, marked: 3}[w.way])
 		w.wantError(w.group.DecreaseTargetSize(w.Context(), -1), "unknown")
 		w.wantError(w.group.DecreaseTargetSize(w.Context(), -1), "earlier write")
@@ -444,20 +451,41 @@ func TestOnlyAGroupThatGoesByTheTaintSaysSo(t *testing.T) {
 	})
 }
 
-func TestAGroupThatGoesByTheTaintKeepsItsNodesWhileAnOrderIsUnfilled(t *testing.T) {
+func TestAMarkedGroupKeepsItsNodesWhileAnOrderIsUnfilled(t *testing.T) {
+	for _, byTaint := range []bool{false, true} {
+		inEach(t, []way{marked}, func(w *world) {
+			w.config.ByTaint = byTaint
+			w.start()
+			check := func() error { return w.group.(cloudprovider.RemovalChecker).CheckRemoval(w.first[:2]) }
+			w.must(check())
+			w.must(w.increase(2)) // during the drain
+			w.wantError(w.remove(w.first[:2]...), "would only cancel")
+			w.launching = 2
+			w.boot(1)
+			w.wantError(check(), "would only cancel")
+			w.wantError(w.remove(w.first[:2]...), "would only cancel")
+			w.want("5 rrrpp")
+
+			w.dropNextWrites(3)
+			w.wantError(w.group.DecreaseTargetSize(w.Context(), -1), "unknown")
+			w.wantError(w.remove(w.first[:2]...), "would only cancel")
+			w.loop(2 * time.Minute)
+			w.must(w.group.DecreaseTargetSize(w.Context(), -1))
+			w.must(check())
+			w.must(w.remove(w.first[:2]...))
+			w.want("2 ddrp")
+		})
+	}
+}
+
+func TestAnOrderLetsTheCloudTakeAMarkedMachineFirst(t *testing.T) {
 	inEach(t, []way{marked}, func(w *world) {
-		w.config.ByTaint = true
-		w.start()
-		check := func() error {
-			return w.group.(interface{ CheckRemoval([]*corev1.Node) error }).CheckRemoval(w.first[:1])
-		}
-		w.must(check())
+		w.must(w.remove(w.first[0]))
+		time.AfterFunc(2*time.Second, func() { w.Settle("a") })
 		w.must(w.increase(1))
-		w.loop(time.Second)
-		w.wantError(check(), "would only cancel")
-		w.launching = 1
-		w.loop(time.Second)
-		w.must(check())
+		if nodes := w.Settle("a"); len(nodes) != 3 || slices.Contains(nodes, w.first[0]) {
+			w.Errorf("%d nodes are left, starting with %s; want a new one in place of %s", len(nodes), nodes[0].Name, w.first[0].Name)
+		}
 	})
 }
 

@@ -32,20 +32,23 @@ func (g *group) CheckRemoval(nodes []*corev1.Node) error {
 			going = append(going, m.Machine)
 		}
 	}
-	if g.provider.config.ByTaint && len(going) > 0 && len(v.placeholders) > v.launching {
-		return errors.New("its group has an unfilled order, and a lower target would only cancel that")
-	}
 	return v.checkRemoval(going)
 }
 
 func (v *view) checkRemoval(going []Machine) error {
-	if len(going) == 0 {
-		return nil
-	}
-	if checker, ok := v.driver.(RemovalChecker); ok && v.CannotShrink == nil {
+	checker, checks := v.driver.(RemovalChecker)
+	_, marked := v.driver.(Marked)
+	switch {
+	case len(going) == 0:
+	case v.CannotShrink != nil:
+		return v.CannotShrink
+	// A machine without a Node is spared the wait, since it is only deleted again if the cloud keeps it.
+	case marked && v.unfilled > 0 && slices.ContainsFunc(going, func(m Machine) bool { return m.Node != nil }):
+		return errors.New("its group has an unfilled order, and a lower target would only cancel that")
+	case checks:
 		return checker.CheckRemoval(v.State, going)
 	}
-	return v.CannotShrink
+	return nil
 }
 
 // choose sorts a batch into the machines that are still to be deleted and the IDs of placeholders, or refuses it whole.

@@ -10,6 +10,9 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 )
 
+// pickTime is how long a Marked group's controller gets to take its machines, before an order hides that the size has dropped.
+const pickTime = 5 * time.Second
+
 var errUnsettled = errors.New("an earlier write may still take effect, so the size is left alone until the cloud shows it")
 
 func (g *group) IncreaseSize(ctx context.Context, delta int) error {
@@ -32,6 +35,9 @@ func (g *group) IncreaseSize(ctx context.Context, delta int) error {
 			wait, err = w.order(ctx, counted, delta)
 			return err
 		}
+		if _, marked := w.driver.(Marked); marked && !pause(ctx, time.Until(w.lastDeletion().Add(pickTime))) {
+			return ctx.Err()
+		}
 		w.edit(func(j *journal) {
 			j.failure = nil
 			w.listing.Failure = nil
@@ -43,6 +49,18 @@ func (g *group) IncreaseSize(ctx context.Context, delta int) error {
 		return err
 	}
 	return wait()
+}
+
+// lastDeletion is when the cloud last answered a deletion whose machine it still lists.
+func (g *group) lastDeletion() (last time.Time) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, e := range g.journal.entries {
+		if _, listed := g.machines[e.machine.Key]; listed && e.kind == deletion && e.answered.After(last) {
+			last = e.answered
+		}
+	}
+	return last
 }
 
 func (g *group) DecreaseTargetSize(ctx context.Context, delta int) error {

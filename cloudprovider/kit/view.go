@@ -25,8 +25,8 @@ type view struct {
 	// staying counts the machines that fill the target, and placeholders stand for the rest of it.
 	staying      int
 	placeholders []cloudprovider.Instance
-	// launching counts the first placeholders, whose machines are under way.
-	launching int
+	// unfilled counts the units of the cloud's size that may have no machine, not even a booting one.
+	unfilled int
 }
 
 type member struct {
@@ -145,15 +145,17 @@ func (g *group) hasNoMachine(e *entry) bool {
 
 func (g *group) addShortfall(v *view) {
 	v.Target = max(g.journal.size+sum(g.journal.entries), 0)
-	v.launching = max(min(g.listing.Launching, v.Target-v.staying), 0)
+	withdrawn := g.journal.where(func(e *entry) bool { return e.kind == withdrawal && e.phase != accepted })
+	v.unfilled = v.Target - sum(withdrawn) - v.staying - v.Booting
+	launching := max(min(g.listing.Launching, v.Target-v.staying), 0)
 	// Where the cloud has taken a failed order back by itself, the core must still hear of it.
-	if g.journal.failure != nil && v.Target == v.staying+v.launching && v.Target < v.Max &&
+	if g.journal.failure != nil && v.Target == v.staying+launching && v.Target < v.Max &&
 		!slices.ContainsFunc(v.Machines, func(m Machine) bool { return m.Failure != nil }) {
 		v.Target++
 	}
 	for n := range v.Target - v.staying {
 		failure := g.journal.failure
-		if n < v.launching {
+		if n < launching {
 			failure = nil
 		} else if failure == nil && !g.failureDismissed {
 			failure = g.listing.Failure
