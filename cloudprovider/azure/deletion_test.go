@@ -60,6 +60,25 @@ func TestADeletionDoesNotHideAnOrderWhoseVMsAreNotListedYet(t *testing.T) {
 	}
 }
 
+func TestARestartDuringADeletionDoesNotLoseAnOrderWhoseVMsAreNotListedYet(t *testing.T) {
+	for _, late := range []bool{false, true} {
+		inBothModes(t, 3, func(w *world, set *fakeazure.Set) {
+			set.LateCapacity = late
+			w.start()
+			w.must(w.increase(2))
+			w.must(w.remove(w.node(set, 0), w.node(set, 1)))
+			set.Stale = set.Snapshot()
+			set.Stale.VMs = set.Stale.VMs[:3]
+			time.AfterFunc(staleTime-time.Second, func() { w.server.Edit(func(*fakeazure.State) { set.Stale = nil }) })
+			w.start()
+			w.wantTarget(3)
+			w.must(w.increase(1))
+			want(w, "the nodes", len(w.settle(set)), 4)
+			want(w, "the VMs that Azure ended", set.Ended, nil)
+		})
+	}
+}
+
 func TestNoCapacityIsWrittenBelowVMsWhoseDeletionDoesNotShow(t *testing.T) {
 	run(t, func(w *world) {
 		set := w.add("a", 4)

@@ -55,16 +55,20 @@ func (g *group) Options(_ context.Context, defaults config.Group) (config.Group,
 }
 
 func (g *group) Read(ctx context.Context) (kit.State, error) {
-	set, err := g.getSet(ctx)
-	if err != nil {
-		return kit.State{}, err
-	}
-	d, err := g.describe(ctx, set)
+	d, err := g.describeAfresh(ctx)
 	if err != nil {
 		return kit.State{}, err
 	}
 	g.read.Store(d)
 	return d.state, nil
+}
+
+func (g *group) describeAfresh(ctx context.Context) (*description, error) {
+	set, err := g.getSet(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return g.describe(ctx, set)
 }
 
 func (g *group) getSet(ctx context.Context) (scaleSet, error) {

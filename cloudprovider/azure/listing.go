@@ -31,6 +31,7 @@ func (p *provider) list(ctx context.Context) ([]kit.Group, error) {
 		return p.unchanged(), ctx.Err()
 	}
 	began := time.Now()
+	p.firstListedAt = cmp.Or(p.firstListedAt, began)
 	sets, err := collect(ctx, p.client.sets.NewListPager(p.client.resourceGroup, nil),
 		func(page armcompute.VirtualMachineScaleSetsClientListResponse) []*scaleSet {
 			return page.Value
@@ -132,6 +133,11 @@ func (g *group) refresh(ctx context.Context, set *scaleSet, entry *kit.Group) er
 	}
 	g.expires = time.Time{}
 	d, err := g.describe(ctx, *set)
+	// Only the last process knew whether that capacity has yet to drop, or is an order whose VMs are about to be listed.
+	if err == nil && last == nil && d.deleting.Len() > 0 && d.capacity > d.live {
+		_ = pause(ctx, time.Until(p.firstListedAt.Add(staleTime))) // the next call notices an ended context
+		d, err = g.describeAfresh(ctx)
+	}
 	if isThrottling(err) && last != nil {
 		return nil
 	} else if err != nil {

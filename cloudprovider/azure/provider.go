@@ -35,8 +35,8 @@ type provider struct {
 	models atomic.Pointer[[]*model]
 
 	// Only the listing uses these. groups is by name in lower case.
-	groups   map[string]*group
-	listedAt time.Time
+	groups                  map[string]*group
+	firstListedAt, listedAt time.Time
 }
 
 // New reads the cloud-config and the environment. It reads no scale set before the first Refresh.
