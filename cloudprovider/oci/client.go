@@ -137,6 +137,11 @@ func statusOf(err error) int {
 	return answer.status
 }
 
+// isDenied is true of a lack of permission, which OCI mostly reports as a missing resource.
+func isDenied(err error) bool {
+	return statusOf(err) == http.StatusNotFound || statusOf(err) == http.StatusForbidden
+}
+
 type operation[Request, Reply any] = func(context.Context, Request) (Reply, error)
 
 // send makes one request. The SDK has a data race when its context ends, so it gets one that does not,
@@ -181,9 +186,8 @@ func read[Request, Reply any](ctx context.Context, op operation[Request, Reply],
 }
 
 // write resends only what was throttled, since any other request may have taken effect.
-func write[Request, Reply any](ctx context.Context, op operation[Request, Reply], request Request) error {
-	_, err := call(ctx, op, request, func(status int) bool { return status == http.StatusTooManyRequests })
-	return err
+func write[Request, Reply any](ctx context.Context, op operation[Request, Reply], request Request) (Reply, error) {
+	return call(ctx, op, request, func(status int) bool { return status == http.StatusTooManyRequests })
 }
 
 // allPages calls fetch with each page's token, starting with none.

@@ -136,11 +136,26 @@ func (g *group) SetSize(ctx context.Context, change kit.Resize) (kit.Operation, 
 }
 
 func (g *group) DeleteMachines(ctx context.Context, request kit.Deletion) (kit.Operation, error) {
-	err := g.provider.service.deleteInstance(ctx, g.id, request.Machines[0].Key, !request.KeepSize)
+	d, service, instance := g.read.Load(), g.provider.service, request.Machines[0].Key
+	id, err := service.deleteInstance(ctx, g.id, instance, !request.KeepSize)
 	if statusOf(err) == http.StatusNotFound { // it also stands for a lack of permission, so only the next read can tell
 		return nil, conflict(ctx, err)
+	} else if err != nil || id == nil {
+		return nil, classify(ctx, err)
 	}
-	return nil, classify(ctx, err)
+	return func(ctx context.Context) (bool, error) {
+		switch work, err := service.workRequest(ctx, *id); {
+		case isDenied(err), work.status == "SUCCEEDED": // the usual policy for node pools does not cover their work requests
+			return true, nil
+		case work.isRunning():
+			return false, err
+		}
+		failure := fmt.Errorf("instance %s may still be running, since work request %s did not succeed", instance, *id)
+		if causes, _ := service.workErrors(ctx, d, *id); len(causes) > 0 {
+			failure = fmt.Errorf("%w: %s", failure, causes[0].message)
+		}
+		return true, failure
+	}, nil
 }
 
 // conflict has the kit read the pool and start again.

@@ -149,22 +149,29 @@ func (s *instancePools) launchSettings(ctx context.Context, d *description) (lau
 }
 
 func (s *instancePools) setSize(ctx context.Context, d *description, size int) error {
-	return write(ctx, s.pools.UpdateInstancePool, core.UpdateInstancePoolRequest{
+	_, err := write(ctx, s.pools.UpdateInstancePool, core.UpdateInstancePoolRequest{
 		InstancePoolId: &d.id, IfMatch: d.etag,
 		UpdateInstancePoolDetails: core.UpdateInstancePoolDetails{Size: &size, InstanceConfigurationId: &d.configuration},
 	})
+	return err
 }
 
 // deleteInstance sets IsAutoTerminate, without which the instance would run on outside the pool.
-func (s *instancePools) deleteInstance(ctx context.Context, pool, instance string, lowerSize bool) error {
+func (s *instancePools) deleteInstance(ctx context.Context, pool, instance string, lowerSize bool) (*string, error) {
 	details := core.DetachInstancePoolInstanceDetails{InstanceId: &instance, IsDecrementSize: &lowerSize, IsAutoTerminate: new(true)}
-	return write(ctx, s.pools.DetachInstancePoolInstance,
+	reply, err := write(ctx, s.pools.DetachInstancePoolInstance,
 		core.DetachInstancePoolInstanceRequest{InstancePoolId: &pool, DetachInstancePoolInstanceDetails: details})
+	return reply.OpcWorkRequestId, err
+}
+
+func (s *instancePools) workRequest(ctx context.Context, id string) (workRequest, error) {
+	reply, err := read(ctx, s.work.GetWorkRequest, workrequests.GetWorkRequestRequest{WorkRequestId: &id})
+	return workRequest{id: id, status: string(reply.Status)}, err
 }
 
 // launches reads all pages, since the API promises no order.
-func (s *instancePools) launches(ctx context.Context, d *description) (launches []launch, now time.Time, err error) {
-	launches, err = allPages(func(page *string) (found []launch, next *string, err error) {
+func (s *instancePools) launches(ctx context.Context, d *description) (launches []workRequest, now time.Time, err error) {
+	launches, err = allPages(func(page *string) (found []workRequest, next *string, err error) {
 		reply, err := read(ctx, s.work.ListWorkRequests,
 			workrequests.ListWorkRequestsRequest{CompartmentId: &d.compartment, ResourceId: &d.id, Limit: new(pageSize), Page: page})
 		if err != nil {
@@ -173,7 +180,7 @@ func (s *instancePools) launches(ctx context.Context, d *description) (launches 
 		now = serverTime(reply.RawResponse)
 		for _, request := range reply.Items {
 			if orZero(request.OperationType) == "LaunchInstancesInPool" {
-				found = append(found, launch{orZero(request.Id), string(request.Status), orZero(request.TimeFinished).Time})
+				found = append(found, workRequest{orZero(request.Id), string(request.Status), orZero(request.TimeFinished).Time})
 			}
 		}
 		return found, reply.OpcNextPage, nil
@@ -181,12 +188,12 @@ func (s *instancePools) launches(ctx context.Context, d *description) (launches 
 	return launches, now, err
 }
 
-func (s *instancePools) launchErrors(ctx context.Context, _ *description, launch string) (causes []launchError, err error) {
+func (s *instancePools) workErrors(ctx context.Context, _ *description, request string) (causes []workError, err error) {
 	reply, err := read(ctx, s.work.ListWorkRequestErrors, workrequests.ListWorkRequestErrorsRequest{
-		WorkRequestId: &launch, SortOrder: workrequests.ListWorkRequestErrorsSortOrderDesc, Limit: new(pageSize),
+		WorkRequestId: &request, SortOrder: workrequests.ListWorkRequestErrorsSortOrderDesc, Limit: new(pageSize),
 	})
 	for _, cause := range reply.Items {
-		causes = append(causes, launchError{orZero(cause.Code), orZero(cause.Message), orZero(cause.Timestamp).Time})
+		causes = append(causes, workError{orZero(cause.Code), orZero(cause.Message), orZero(cause.Timestamp).Time})
 	}
 	return causes, err
 }

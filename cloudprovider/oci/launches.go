@@ -23,17 +23,17 @@ const (
 	coverTime = 5 * time.Minute
 )
 
-// launch is a work request. Both services spell its status alike.
-type launch struct {
+// workRequest is a change that OCI carries out later. Both services spell its status alike.
+type workRequest struct {
 	id, status string
 	finished   time.Time
 }
 
-func (l launch) isRunning() bool {
-	return l.status != "SUCCEEDED" && l.status != "FAILED" && l.status != "CANCELED"
+func (r workRequest) isRunning() bool {
+	return r.status != "SUCCEEDED" && r.status != "FAILED" && r.status != "CANCELED"
 }
 
-type launchError struct {
+type workError struct {
 	code, message string
 	at            time.Time
 }
@@ -95,7 +95,7 @@ func (g *group) failedLaunch(ctx context.Context, d *description, since time.Tim
 		if !l.isRunning() && (l.status != "FAILED" || l.finished.Before(earliest)) {
 			continue
 		}
-		causes, err := g.provider.service.launchErrors(ctx, d, l.id)
+		causes, err := g.provider.service.workErrors(ctx, d, l.id)
 		for _, cause := range causes {
 			found := newFailure(cause.code, cause.message)
 			if found.Class == cloudprovider.OutOfResources && (!l.isRunning() || !cause.at.Before(earliest)) {
@@ -132,7 +132,7 @@ func (g *group) checkWithdrawal(ctx context.Context, d *description) error {
 	}
 	launches, now, err := g.provider.service.launches(ctx, d)
 	// The usual policy for node pools does not cover their work requests.
-	if err != nil && (d.scaling || statusOf(err) != http.StatusNotFound && statusOf(err) != http.StatusForbidden) {
+	if err != nil && (d.scaling || !isDenied(err)) {
 		return fmt.Errorf("the order stays, since the work requests that would show a launch cannot be read: %w", err)
 	}
 	for _, l := range launches {

@@ -108,22 +108,29 @@ func (nodePools) launchSettings(_ context.Context, d *description) (launchSettin
 }
 
 func (s nodePools) setSize(ctx context.Context, d *description, size int) error {
-	return write(ctx, s.oke.UpdateNodePool, oke.UpdateNodePoolRequest{
+	_, err := write(ctx, s.oke.UpdateNodePool, oke.UpdateNodePoolRequest{
 		NodePoolId: &d.id, IfMatch: d.etag,
 		UpdateNodePoolDetails: oke.UpdateNodePoolDetails{NodeConfigDetails: &oke.UpdateNodePoolNodeConfigDetails{Size: &size}},
 	})
+	return err
 }
 
 // deleteInstance keeps OKE from draining the node again, which could take an hour.
-func (s nodePools) deleteInstance(ctx context.Context, pool, instance string, lowerSize bool) error {
-	return write(ctx, s.oke.DeleteNode, oke.DeleteNodeRequest{
+func (s nodePools) deleteInstance(ctx context.Context, pool, instance string, lowerSize bool) (*string, error) {
+	reply, err := write(ctx, s.oke.DeleteNode, oke.DeleteNodeRequest{
 		NodePoolId: &pool, NodeId: &instance, IsDecrementSize: &lowerSize,
 		OverrideEvictionGraceDuration: new("PT0M"), IsForceDeletionAfterOverrideGraceDuration: new(true),
 	})
+	return reply.OpcWorkRequestId, err
+}
+
+func (s nodePools) workRequest(ctx context.Context, id string) (workRequest, error) {
+	reply, err := read(ctx, s.oke.GetWorkRequest, oke.GetWorkRequestRequest{WorkRequestId: &id})
+	return workRequest{id: id, status: string(reply.Status)}, err
 }
 
 // launches reads only the newest page. Any of a node pool's work requests may add nodes.
-func (s nodePools) launches(ctx context.Context, d *description) (launches []launch, now time.Time, err error) {
+func (s nodePools) launches(ctx context.Context, d *description) (launches []workRequest, now time.Time, err error) {
 	reply, err := read(ctx, s.oke.ListWorkRequests, oke.ListWorkRequestsRequest{
 		CompartmentId: &d.compartment, ResourceId: &d.id, ResourceType: oke.ListWorkRequestsResourceTypeNodepool,
 		SortBy: oke.ListWorkRequestsSortByTimeAccepted, SortOrder: oke.ListWorkRequestsSortOrderDesc, Limit: new(pageSize),
@@ -132,16 +139,16 @@ func (s nodePools) launches(ctx context.Context, d *description) (launches []lau
 		return nil, now, err
 	}
 	for _, request := range reply.Items {
-		launches = append(launches, launch{orZero(request.Id), string(request.Status), orZero(request.TimeFinished).Time})
+		launches = append(launches, workRequest{orZero(request.Id), string(request.Status), orZero(request.TimeFinished).Time})
 	}
 	return launches, serverTime(reply.RawResponse), nil
 }
 
-func (s nodePools) launchErrors(ctx context.Context, d *description, launch string) (causes []launchError, err error) {
+func (s nodePools) workErrors(ctx context.Context, d *description, request string) (causes []workError, err error) {
 	reply, err := read(ctx, s.oke.ListWorkRequestErrors,
-		oke.ListWorkRequestErrorsRequest{CompartmentId: &d.compartment, WorkRequestId: &launch})
+		oke.ListWorkRequestErrorsRequest{CompartmentId: &d.compartment, WorkRequestId: &request})
 	for _, cause := range reply.Items {
-		causes = append(causes, launchError{orZero(cause.Code), orZero(cause.Message), orZero(cause.Timestamp).Time})
+		causes = append(causes, workError{orZero(cause.Code), orZero(cause.Message), orZero(cause.Timestamp).Time})
 	}
 	return causes, err
 }

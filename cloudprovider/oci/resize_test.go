@@ -3,6 +3,7 @@ package oci
 import (
 	"errors"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -277,6 +278,50 @@ func TestResizeBesideASlowDeletionCostsNoOtherNode(t *testing.T) {
 		w.wantError(w.group(pool).DecreaseTargetSize(w.ctx, -2), "does not show an earlier write")
 		w.must(w.group(pool).IncreaseSize(w.ctx, 1))
 		w.wantHistory(pool, 2, 4, 5, 4)
+	})
+}
+
+func TestASlowDeletionCountsUntilItsWorkRequestEnds(t *testing.T) {
+	for _, fails := range []bool{false, true} {
+		runBoth(t, func(w *world) {
+			pool := w.add("a", 2)
+			pool.SlowDeletions = true
+			w.start()
+			w.must(w.drain(pool, pool.Instances[0]))
+			for range 30 {
+				w.loopAfter(time.Minute)
+			}
+			if state := w.instances(pool)[0].State; state != cloudprovider.InstanceDeleting {
+				w.Errorf("the instance has the state %v while its work request runs", state)
+			}
+			if !fails {
+				w.wantHistory(pool, 2, 1)
+				return
+			}
+			pool.Deletions[0].Status = "FAILED"
+			w.AddError(pool.Deletions[0], &oke.NodeError{Code: new("Conflict"), Message: new("The instance is locked.")})
+			w.loop()
+			w.loop()
+			if state := w.instances(pool)[0].State; state != cloudprovider.InstanceRunning {
+				w.Errorf("the instance has the state %v after its work request has failed", state)
+			}
+			w.wantError(errors.New(w.log()), "The instance is locked.")
+		})
+	}
+}
+
+func TestADeletionWhoseWorkRequestMayNotBeReadIsNoError(t *testing.T) {
+	runBoth(t, func(w *world) {
+		pool := w.add("a", 2)
+		w.fail("GetWorkRequest", denied)
+		w.start()
+		w.must(w.drain(pool, pool.Instances[0]))
+		for range 3 {
+			w.loop()
+		}
+		if calls := len(w.calls("GetWorkRequest")); calls != 1 || strings.Contains(w.log(), "followed up") {
+			w.Errorf("the work request was asked for %d times, and the log is:\n%s", calls, w.log())
+		}
 	})
 }
 

@@ -18,10 +18,11 @@ type service interface {
 	launchSettings(ctx context.Context, d *description) (launchSettings, error)
 	// setSize holds only while the pool is as described.
 	setSize(ctx context.Context, d *description, size int) error
-	deleteInstance(ctx context.Context, pool, instance string, lowerSize bool) error
+	deleteInstance(ctx context.Context, pool, instance string, lowerSize bool) (workRequest *string, err error)
+	workRequest(ctx context.Context, id string) (workRequest, error)
 	// launches returns the work requests that may add instances, and the time on OCI's clock.
-	launches(ctx context.Context, d *description) ([]launch, time.Time, error)
-	launchErrors(ctx context.Context, d *description, launch string) ([]launchError, error)
+	launches(ctx context.Context, d *description) ([]workRequest, time.Time, error)
+	workErrors(ctx context.Context, d *description, request string) ([]workError, error)
 }
 
 // description is one read of a pool. It is immutable.

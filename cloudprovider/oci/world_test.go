@@ -183,6 +183,7 @@ func (w *world) loopAfter(d time.Duration) {
 	w.Helper()
 	time.Sleep(d)
 	w.must(w.provider.Refresh(w.ctx))
+	synctest.Wait()
 }
 
 func (w *world) group(pool *fakeoci.Pool) cloudprovider.NodeGroup {

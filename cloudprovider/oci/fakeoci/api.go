@@ -27,7 +27,8 @@ func routes() []route {
 		{"UpdateNodePool", "PUT /20180222/nodePools/{id}", onPool(NodePool, updateNodePool)},
 		{"DeleteNode", "DELETE /20180222/nodePools/{id}/node/{instance}", onPool(NodePool, deleteNode)},
 		{"ListWorkRequests", "GET /20180222/workRequests", listWorkRequests(NodePool)},
-		{"ListWorkRequestErrors", "GET /20180222/workRequests/{id}/errors", listWorkRequestErrors(NodePool)},
+		{"GetWorkRequest", "GET /20180222/workRequests/{id}", onWorkRequest(NodePool, getWorkRequest)},
+		{"ListWorkRequestErrors", "GET /20180222/workRequests/{id}/errors", onWorkRequest(NodePool, listWorkRequestErrors)},
 
 		{"ListInstancePools", "GET /20160918/instancePools", listInstancePools},
 		{"GetInstancePool", "GET /20160918/instancePools/{id}", onPool(InstancePool, getInstancePool)},
@@ -36,7 +37,8 @@ func routes() []route {
 		{"DetachInstancePoolInstance", "POST /20160918/instancePools/{id}/actions/detachInstance", onPool(InstancePool, detach)},
 		{"GetInstanceConfiguration", "GET /20160918/instanceConfigurations/{id}", getConfiguration},
 		{"ListWorkRequests", "GET /20160918/workRequests", listWorkRequests(InstancePool)},
-		{"ListWorkRequestErrors", "GET /20160918/workRequests/{id}/errors", listWorkRequestErrors(InstancePool)},
+		{"GetWorkRequest", "GET /20160918/workRequests/{id}", onWorkRequest(InstancePool, getWorkRequest)},
+		{"ListWorkRequestErrors", "GET /20160918/workRequests/{id}/errors", onWorkRequest(InstancePool, listWorkRequestErrors)},
 		{"ListShapes", "GET /20160918/shapes", func(s *State, c Call) reply { return page(s, c, s.Shapes) }},
 		{"ListVnicAttachments", "GET /20160918/vnicAttachments", listVnicAttachments},
 		{"GetVnic", "GET /20160918/vnics/{id}", getVnic},
@@ -139,7 +141,13 @@ func (p *Pool) remove(id string, lowerSize, terminate bool) reply {
 	if !slices.Contains(p.Live(), instance) {
 		return failure(http.StatusConflict, "IncorrectState", "The instance is already being deleted.")
 	}
+	w := &WorkRequest{ID: "ocid1.workrequest.oc1.phx.deletion" + strconv.Itoa(len(p.Deletions)) + p.ID, Status: "IN_PROGRESS"}
+	p.Deletions = append(p.Deletions, w)
 	finish := func() {
+		if w.Status == "FAILED" {
+			return
+		}
+		w.Status = "SUCCEEDED"
 		instance.State = p.spell("DELETING", "Terminating")
 		if lowerSize {
 			p.Resize(p.Size - 1)
@@ -153,7 +161,7 @@ func (p *Pool) remove(id string, lowerSize, terminate bool) reply {
 	} else {
 		finish()
 	}
-	return reply{status: http.StatusAccepted}
+	return reply{status: http.StatusAccepted, workRequest: w.ID}
 }
 
 func listInstancePools(s *State, c Call) reply {
@@ -259,25 +267,36 @@ func listWorkRequests(kind Kind) handler {
 	}
 }
 
-func listWorkRequestErrors(kind Kind) handler {
+func onWorkRequest(kind Kind, handle func(Kind, *WorkRequest) reply) handler {
 	return func(s *State, c Call) reply {
 		for _, p := range s.Pools {
-			i := slices.IndexFunc(p.WorkRequests, func(w *WorkRequest) bool { return w.ID == c.ID })
-			if i < 0 || p.Kind != kind {
-				continue
-			}
-			causes := []any{}
-			for _, cause := range p.WorkRequests[i].Errors {
-				if kind == NodePool {
-					causes = append(causes, cause)
-				} else {
-					causes = append(causes, workrequests.WorkRequestError(cause))
+			for _, w := range slices.Concat(p.WorkRequests, p.Deletions) {
+				if w.ID == c.ID && p.Kind == kind {
+					return handle(kind, w)
 				}
 			}
-			return reply{body: causes}
 		}
 		return notFound()
 	}
+}
+
+func getWorkRequest(kind Kind, w *WorkRequest) reply {
+	if kind == NodePool {
+		return reply{body: oke.WorkRequest{Id: &w.ID, Status: oke.WorkRequestStatusEnum(w.Status)}}
+	}
+	return reply{body: workrequests.WorkRequest{Id: &w.ID, Status: workrequests.WorkRequestStatusEnum(w.Status)}}
+}
+
+func listWorkRequestErrors(kind Kind, w *WorkRequest) reply {
+	causes := []any{}
+	for _, cause := range w.Errors {
+		if kind == NodePool {
+			causes = append(causes, cause)
+		} else {
+			causes = append(causes, workrequests.WorkRequestError(cause))
+		}
+	}
+	return reply{body: causes}
 }
 
 // A VNIC's ID is its instance's, after this.

@@ -57,9 +57,9 @@ type Server struct {
 }
 
 type reply struct {
-	status         int
-	body           any
-	etag, nextPage string
+	status                      int
+	body                        any
+	etag, nextPage, workRequest string
 }
 
 func failure(status int, code, message string) reply {
@@ -139,6 +139,7 @@ func (s *Server) serve(w http.ResponseWriter, request *http.Request, r route) {
 		for name, value := range map[string]string{
 			"Content-Type": "application/json", "Date": state.now().UTC().Format(http.TimeFormat),
 			"opc-request-id": strconv.Itoa(len(state.Calls)), "etag": answer.etag, "opc-next-page": answer.nextPage,
+			"opc-work-request-id": answer.workRequest,
 		} {
 			if value != "" {
 				w.Header().Set(name, value)

@@ -62,8 +62,9 @@ type Pool struct {
 	Size      int
 	Instances []*Instance
 	// Unlaunched are a node pool's nodes that have no instance.
-	Unlaunched   []oke.Node
-	WorkRequests []*WorkRequest
+	Unlaunched []oke.Node
+	// WorkRequests are the launches.
+	WorkRequests, Deletions []*WorkRequest
 
 	// Refusal is why launches fail, or nil. With HideFailedNodes a node pool tells it only in its work request.
 	Refusal         *oke.NodeError
@@ -90,7 +91,7 @@ type Instance struct {
 	Error                                 *oke.NodeError
 }
 
-// WorkRequest is a launch.
+// WorkRequest is a launch or a deletion.
 type WorkRequest struct {
 	ID, Status string
 	Finished   *common.SDKTime
