@@ -45,6 +45,8 @@ func Default() Options {
 			Cordon: true, DelayAfterTaint: 5 * time.Second, MaxGraceSeconds: 600, MaxEvictionTime: 2 * time.Minute,
 			EvictDaemonsFromOccupied: true, DelayAnnotationTimeout: 2 * time.Minute,
 		},
+		Moves:  Moves{MinAge: 30 * time.Minute, MaxAtOnce: 1},
+		Repair: Repair{Delay: 10 * time.Minute},
 		Status: Status{WriteConfigMap: true, ConfigMap: "cluster-autoscaler-status"},
 		Requests: Requests{
 			WaitForNodes: true, InitialBackoff: time.Minute, MaxBackoff: 10 * time.Minute, BatchSize: 10, BatchTimebox: 10 * time.Second,

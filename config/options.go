@@ -31,6 +31,8 @@ type Options struct {
 	ScaleDown ScaleDown
 	Drain     Drain
 	Removal   Removal
+	Moves     Moves
+	Repair    Repair
 	Status    Status
 	Requests  Requests
 	Buffers   Buffers

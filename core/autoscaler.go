@@ -71,6 +71,7 @@ type Autoscaler struct {
 	readiness   *processors.ReadinessProcessor
 	pods        processors.PodListProcessor
 	tracker     *clusterstate.Tracker
+	ranks       expander.Ranks
 	scaleUp     *scaleup.Planner
 	scaleDown   *scaledown.Planner
 	actuator    actuator.Actuator

@@ -84,7 +84,10 @@ func (a *Autoscaler) demand(seen iteration.Observation, round *requests.Round, p
 func scaleDownInput(seen iteration.Observation, plan *iteration.Plan) scaledown.Input {
 	in := scaledown.Input{
 		Cluster: seen.Cluster, Templates: seen.Templates, Underway: seen.Underway, Paused: plan.ScaleUp.Gathering,
-		Released: map[string]int{}, Repairing: map[string]int{}, Held: plan.Gangs.Held(),
+		Released: map[string]int{}, Repairing: map[string]int{}, Held: map[string]scaledown.Kept{},
+	}
+	for name, gang := range plan.Gangs.Held() {
+		in.Held[name] = scaledown.Kept{Reason: scaledown.HeldForGang, Detail: "it holds room for " + gang}
 	}
 	maps.Copy(in.Released, plan.Gangs.Released)
 	for _, order := range plan.ScaleUp.Orders {

@@ -25,9 +25,10 @@ type machine struct {
 // read asks the provider everything that this loop needs to know. Deletions go on meanwhile.
 func (a *Autoscaler) read(ctx context.Context, now time.Time) (*observed.Cluster, scaledown.Underway) {
 	cluster := &observed.Cluster{Now: now, GPULabel: a.CloudProvider.GPULabel()}
-	groups := map[string]*observed.Group{}
+	groups, priorities := map[string]*observed.Group{}, a.watches.priorities()
 	for _, nodeGroup := range a.CloudProvider.NodeGroups() {
 		group := &observed.Group{NodeGroup: nodeGroup, Options: a.Options.GroupDefaults}
+		group.Rank = a.ranks.Of(group.ID(), priorities)
 		cluster.Groups = append(cluster.Groups, group)
 		groups[group.ID()] = group
 	}

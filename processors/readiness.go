@@ -22,6 +22,7 @@ type ReadinessProcessor struct {
 	autoscaling *cacontext.AutoscalingContext
 	snapshot    *simulator.Snapshot
 	dra         *DraCustomResourcesProcessor
+	signals     signals
 	initialized map[types.UID]*initializedNode
 	// young identifies the initialized nodes that their age does not settle. restored is that of an earlier process.
 	young    []string
@@ -35,7 +36,7 @@ type ReadinessProcessor struct {
 // NewReadinessProcessor returns a processor that has seen no node yet.
 func NewReadinessProcessor(autoscaling *cacontext.AutoscalingContext, snapshot *simulator.Snapshot) *ReadinessProcessor {
 	return &ReadinessProcessor{
-		autoscaling: autoscaling, snapshot: snapshot,
+		autoscaling: autoscaling, snapshot: snapshot, signals: newSignals(autoscaling.Options.Repair),
 		dra: NewDraCustomResourcesProcessor(autoscaling), initialized: map[types.UID]*initializedNode{},
 	}
 }
@@ -124,6 +125,7 @@ func (p *ReadinessProcessor) classify(node *observed.Node, now time.Time) (readi
 	if len(shortfall) == 0 && last != nil {
 		last.lostAt = time.Time{}
 	}
+	readiness.Faults = p.faultsOf(node, readiness, has, template)
 	return readiness
 }
 

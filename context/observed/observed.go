@@ -63,6 +63,8 @@ type Group struct {
 	Target   int
 	Nodes    []*Node
 	Machines []cloudprovider.Instance
+	// Rank is higher for a group that the priority expander prefers. Without that expander it is 0.
+	Rank int64
 	// Err says why the target or the instances could not be read. Such a group is left alone.
 	Err error
 }
@@ -149,6 +151,26 @@ type Readiness struct {
 	Degraded bool
 	// Lacks lists what keeps the node from being initialized.
 	Lacks []Lack
+	// Faults say that the node is broken. It takes no evicted pods, and may be repaired.
+	Faults []Fault
+}
+
+// Fault is one signal that a node is broken.
+type Fault struct {
+	// Signal is the condition's type, the taint's key or the name of a check. Detail is a clause about it.
+	Signal, Detail string
+	// Since is zero for a signal that carries no time. Wait is how long it must last before a repair.
+	Since time.Time
+	Wait  time.Duration
+	// Reported means that an agent says so. Otherwise the fault is only what the node lacks.
+	Reported bool
+	// Holders are the pods that are known to hold the failed device.
+	Holders []types.UID
+}
+
+// HasReportedFault reports whether an agent says that the node is broken.
+func (r Readiness) HasReportedFault() bool {
+	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Reported })
 }
 
 // Steady reports whether the simulation shows the node as it is, so that it may be removed or take evicted pods.

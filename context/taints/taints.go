@@ -17,6 +17,8 @@ import (
 const (
 	Deletion = cloudprovider.DeletionTaint
 	Soft     = "DeletionCandidateOfClusterAutoscaler"
+	// Replacing keeps new pods off a node that is being moved from or repaired.
+	Replacing = "cluster-autoscaler.kubernetes.io/replacing"
 )
 
 // Prefixes that class a taint without any flag.
@@ -67,7 +69,7 @@ const (
 func Classify(key string, operator config.Taints) Class {
 	hasPrefix := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
 	switch {
-	case key == Deletion || key == Soft:
+	case key == Deletion || key == Soft || key == Replacing:
 		return Own
 	case slices.Contains(operator.Startup, key), hasPrefix(startupPrefix), hasPrefix(IgnorePrefix),
 		slices.ContainsFunc(operator.StartupPrefixes, hasPrefix):

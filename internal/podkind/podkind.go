@@ -3,10 +3,12 @@ package podkind
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
 )
@@ -104,4 +106,25 @@ func Scheduled(pod *corev1.Pod) *corev1.PodCondition {
 		}
 	}
 	return nil
+}
+
+// IsUnhealthy reports whether the kubelet says that one of a container's devices has failed.
+func IsUnhealthy(status *corev1.ResourceStatus) bool {
+	return slices.ContainsFunc(status.Resources, func(device corev1.ResourceHealth) bool {
+		return device.Health == corev1.ResourceHealthStatusUnhealthy
+	})
+}
+
+// Serving reports whether the pod runs, is ready and is not being deleted.
+func Serving(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodPending && !Finished(pod) &&
+		!slices.ContainsFunc(pod.Status.Conditions, IsNotReady)
+}
+
+// ControllerUID is empty for a pod without a controller.
+func ControllerUID(pod *corev1.Pod) types.UID {
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		return owner.UID
+	}
+	return ""
 }

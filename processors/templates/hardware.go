@@ -27,6 +27,9 @@ func (l *Learner) learnHardware(known *learnedTemplate, sourceNodes []*observed.
 		h.Agreement.confirm(now)
 	}
 	replacement := h.Agreement.review(current.shape(), sourceNodes, func(node *observed.Node) string {
+		if node.HasReportedFault() {
+			return ""
+		}
 		// Nodes with nothing, or without any GPU, show a broken driver and not a new shape.
 		if s := sampleOf(node); len(s.guessed) == 0 && !s.isEmpty() && (s.hasGPUs(l.gpus) || !current.hasGPUs(l.gpus)) {
 			return s.shape()

@@ -44,6 +44,9 @@ func (l *Learner) merge(group *observed.Group, stored *learnedTemplate) *caconte
 		GPUs:   l.gpus.Count(template.Node, template.Devices, known.declared().gpus(l.gpus)),
 		Origin: cacontext.Origin{Provider: known.Declared != nil, Learned: known.NewestSourceNode != 0, Override: over != nil},
 	}
+	info.GPUsSeen = nodeHardware{resources: known.Hardware.Resources}.hasGPUs(l.gpus) ||
+		slices.ContainsFunc(known.Hardware.Drivers, func(d storedDriver) bool { return l.gpus.Has(d.Name) })
+	info.DevicesGuessed = slices.ContainsFunc(known.Hardware.Drivers, func(d storedDriver) bool { return d.Guessed > 0 })
 	if len(stored.OtherTypes) > 0 {
 		info.GPUs = max(info.GPUs, stored.mostGPUs(l.gpus))
 	}

@@ -29,7 +29,7 @@ type sample struct {
 
 // isSteady reports whether it means anything that the node lacks something.
 func (s *sample) isSteady() bool {
-	return s.node.Settled && !s.node.Recovering && s.node.State == observed.Ready
+	return s.node.Settled && !s.node.Recovering && s.node.State == observed.Ready && !s.node.HasReportedFault()
 }
 
 func (l *Learner) samples(known *learnedTemplate, nodes []*observed.Node) []*sample {

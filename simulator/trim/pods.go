@@ -100,13 +100,14 @@ func containers(all []corev1.Container) []corev1.Container {
 	return kept
 }
 
-// statuses keeps what a resize under way makes a container hold.
+// statuses keeps what a resize under way makes a container hold, and the news of a failed device.
 func statuses(all []corev1.ContainerStatus) (kept []corev1.ContainerStatus) {
 	for i := range all {
 		kept = append(kept, corev1.ContainerStatus{
-			Name:               all[i].Name,
-			Resources:          all[i].Resources,
-			AllocatedResources: all[i].AllocatedResources,
+			Name:                     all[i].Name,
+			Resources:                all[i].Resources,
+			AllocatedResources:       all[i].AllocatedResources,
+			AllocatedResourcesStatus: only(all[i].AllocatedResourcesStatus, podkind.IsUnhealthy),
 		})
 	}
 	return kept

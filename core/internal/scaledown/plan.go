@@ -39,6 +39,8 @@ type Unneeded struct {
 	Utilization utilization.Utilization
 	// Pods are its own pods that must move. A node without any is empty.
 	Pods []*corev1.Pod
+	// Purpose is set for the removal that ends a move or a repair.
+	Purpose drain.Purpose
 
 	// review also has the pods that the simulation has put on the node.
 	review drain.Review
@@ -94,6 +96,7 @@ const (
 	GroupCoolingDown Reason = 102
 	GroupRefuses     Reason = 103
 	HeldForGang      Reason = 104
+	InReplacement    Reason = 105
 )
 
 var reasonTexts = map[Reason]string{
@@ -116,6 +119,7 @@ var reasonTexts = map[Reason]string{
 	GroupCoolingDown:     "its group is cooling down",
 	GroupRefuses:         "its group cannot shrink safely",
 	HeldForGang:          "it holds room for a gang",
+	InReplacement:        "it is part of a move or a repair",
 }
 
 func (r Reason) String() string { return reasonTexts[r] }

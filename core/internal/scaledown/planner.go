@@ -52,8 +52,8 @@ type Input struct {
 	Paused bool
 	// Released maps group ids to the target down to which their empty nodes go without any wait.
 	Released map[string]int
-	// Held names what each node is kept for that a gang counts on. Such a node neither goes nor takes evicted pods.
-	Held map[string]string
+	// Held says what each node is kept for that a gang, a move or a repair counts on. It neither goes nor takes evicted pods.
+	Held map[string]Kept
 }
 
 // remaining is the group's target once all that is under way has ended.

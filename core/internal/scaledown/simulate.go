@@ -22,7 +22,7 @@ func (p *Planner) simulate(ctx context.Context, in Input, candidates []*Unneeded
 		return
 	}
 	cluster := in.Cluster
-	isHeld := func(node *simulator.Node) bool { return in.Held[node.Name()] != "" }
+	isHeld := func(node *simulator.Node) bool { return in.Held[node.Name()].Reason != 0 }
 	search := newSearch(p.snapshot, slices.DeleteFunc(destinations(cluster, candidates), isHeld), candidates)
 	began := time.Now()
 	limit := p.unneededLimit()
@@ -74,7 +74,7 @@ func destinations(cluster *observed.Cluster, candidates []*Unneeded) []*simulato
 	first := slices.DeleteFunc(slices.Clone(cluster.Nodes), func(n *observed.Node) bool { return isCandidate[n] })
 	var nodes []*simulator.Node
 	for _, node := range slices.Concat(first, last) {
-		if node.State == observed.Ready && node.Steady() && !node.Removing && !node.Spec.Unschedulable {
+		if node.State == observed.Ready && node.Steady() && !node.Removing && !node.Spec.Unschedulable && len(node.Faults) == 0 {
 			nodes = append(nodes, node.Sim)
 		}
 	}

@@ -26,8 +26,8 @@ func (p *Planner) candidates(in Input, budgets *drain.Budgets, plan *Plan) []*Un
 	plan.Utilization = make(map[string]utilization.Utilization, len(cluster.Nodes))
 	for _, node := range cluster.Nodes {
 		used, kept := p.screen(node, cluster, released[node], plan)
-		if gang := in.Held[node.Name]; gang != "" && slices.Contains([]Reason{0, AboveThreshold, RecentlyUnremovable}, kept.Reason) {
-			kept = Kept{Reason: HeldForGang, Detail: "it holds room for " + gang}
+		if held := in.Held[node.Name]; held.Reason != 0 && slices.Contains([]Reason{0, AboveThreshold, RecentlyUnremovable}, kept.Reason) {
+			kept = held
 		}
 		if kept.Reason == AboveThreshold {
 			plan.Utilization[node.Name] = used

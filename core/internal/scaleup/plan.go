@@ -18,6 +18,8 @@ type Plan struct {
 	Orders []Order
 	// Placements say where pending pods have found room.
 	Placements []Placement
+	// Upcoming has the simulated nodes of each group that were ordered earlier and have yet to register, by id.
+	Upcoming map[string][]*simulator.Node
 	// Considered are all pods that fitted no node that exists or is on its way, and were old enough to cause growth.
 	// Unhelped are those of them that no group will take.
 	Considered, Unhelped []Unhelped

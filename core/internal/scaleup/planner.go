@@ -96,6 +96,7 @@ func (p *Planner) Plan(ctx context.Context, in Input) Plan {
 		defer p.metrics.Time("scaleUp")()
 	}
 	plan := l.order(ctx, due.Pods)
+	plan.Upcoming = l.upcoming
 	plan.Unplaced = unplaced
 	plan.Gathering = due.Gathering
 	plan.Next = due.Next

@@ -50,7 +50,8 @@ type Rules struct {
 	Listers cacontext.Listers
 	gangs   *gangs.Index
 	// claims is nil without DRA.
-	claims resourcelisters.ResourceClaimLister
+	claims  resourcelisters.ResourceClaimLister
+	purpose Purpose
 }
 
 // NewRules must precede the factory's start.

@@ -82,6 +82,7 @@ type controllerKey struct{ apiVersion, kind, namespace, name string }
 var rules = []func(*subject) verdict{
 	(*subject).placeholder,
 	(*subject).gone,
+	(*subject).mustLeave,
 	(*subject).markedByOthers,
 	(*subject).controllerUnfit,
 	(*subject).daemon,
@@ -92,6 +93,7 @@ var rules = []func(*subject) verdict{
 	(*subject).system,
 	(*subject).localStorage,
 	(*subject).gpuJob,
+	(*subject).replacedJob,
 	(*subject).tolerant,
 }
 

@@ -61,10 +61,13 @@ func (s *subject) gangMember() verdict {
 	return verdict{}
 }
 
-func (s *subject) gpuJob() verdict {
+func (s *subject) runsToAnEnd() bool {
 	restarts := s.Spec.RestartPolicy == "" || s.Spec.RestartPolicy == corev1.RestartPolicyAlways
-	runsToAnEnd := !restarts || s.owner != nil && s.owner.Kind == "Job"
-	return when(s.Options.Drain.KeepRunningWork && runsToAnEnd && s.holdsGPU(),
+	return !restarts || s.owner != nil && s.owner.Kind == "Job"
+}
+
+func (s *subject) gpuJob() verdict {
+	return when(s.Options.Drain.KeepRunningWork && s.runsToAnEnd() && s.holdsGPU(),
 		verdict{outcome: finish, reason: "holds a GPU and is left to finish", release: annotateSafe})
 }
 
@@ -94,6 +97,9 @@ func (s *subject) holdsGPU() bool {
 
 // claimHasGPU is true also while the watch has yet to bring the claim's allocation.
 func (s *subject) claimHasGPU(name string) bool {
+	if s.claims == nil {
+		return true
+	}
 	claim, err := s.claims.ResourceClaims(s.Namespace).Get(name)
 	if err != nil || claim.Status.Allocation == nil {
 		return true

@@ -37,7 +37,7 @@ func newPriority(_ context.Context, sources Sources) (filter, error) {
 			klog.FromContext(ctx).Info(message, "reason", reason)
 			sources.Recorder.Event(object, corev1.EventTypeWarning, reason, message)
 		}
-		rules, err := parsePriorities(object.Data[prioritiesKey] + string(object.BinaryData[prioritiesKey]))
+		rules, err := parsePriorities(prioritiesOf(object))
 		if err != nil {
 			warn("PriorityConfigMapInvalid", "Key %s of the priority ConfigMap is ignored: %v", prioritiesKey, err)
 			return options
@@ -71,6 +71,10 @@ func priorityOf(group string, rules []rule) (priority int64, matched bool) {
 	return priority, matched
 }
 
+func prioritiesOf(object *corev1.ConfigMap) string {
+	return object.Data[prioritiesKey] + string(object.BinaryData[prioritiesKey])
+}
+
 func parsePriorities(text string) ([]rule, error) {
 	root, err := yamlfield.Parse(text)
 	if err != nil {
@@ -96,5 +100,8 @@ func parsePriorities(text string) ([]rule, error) {
 			rules = append(rules, rule{priority, pattern})
 		}
 	}
-	return rules, root.Err()
+	if err := root.Err(); err != nil {
+		return nil, err
+	}
+	return rules, nil
 }
