@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,7 +59,7 @@ func runPlan(ctx context.Context, args []string, std streams) error {
 	}
 	progress := newProgressLine(std.err)
 	defer progress.clear()
-	cluster, err := plan.Read(plan.Input{Files: p.files, Stdin: std.in, GroupResources: groupResources(), Progress: progress.reading})
+	cluster, err := readCluster(plan.Input{Files: p.files, Stdin: std.in, GroupResources: groupResources(), Progress: progress.reading})
 	if err != nil {
 		return err
 	}
@@ -77,6 +79,15 @@ func runPlan(ctx context.Context, args []string, std streams) error {
 	}
 	progress.clear()
 	return p.format.Write(std.out, forecast)
+}
+
+// readCluster collects garbage less often than the autoscaler does. Reading makes much of it, and planning needs more memory anyway.
+func readCluster(input plan.Input) (*plan.Cluster, error) {
+	const gcPercent = 200
+	if os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(gcPercent))
+	}
+	return plan.Read(input)
 }
 
 // capThresholds lets a snapshot open whose autoscaler took a utilization threshold above 1, to the same effect as 1.

@@ -51,13 +51,15 @@ func TestREADMEShowsWhatPlanPrints(t *testing.T) {
 	}
 }
 
-func TestPlan(t *testing.T) {
-	const zonal = `
+// zonalClass is the default StorageClass, and serves only the pool l40.
+const zonalClass = `
 {apiVersion: storage.k8s.io/v1, kind: StorageClass,
  metadata: {name: zonal, annotations: {storageclass.kubernetes.io/is-default-class: "true"}},
  provisioner: disk.example.com, volumeBindingMode: WaitForFirstConsumer,
  allowedTopologies: [{matchLabelExpressions: [{key: compute.coreweave.com/node-pool, values: [l40]}]}]}
 `
+
+func TestPlan(t *testing.T) {
 	const withVolume = "replicas: 2, volumeClaimTemplates: [{metadata: {name: data}}]"
 	const db = "{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db, uid: db}, " +
 		"spec: {replicas: 5, template: {spec: {containers: [{name: main, resources: {limits: {cpu: 63}}}]}}}}\n"
@@ -118,7 +120,7 @@ func TestPlan(t *testing.T) {
 			want:  []string{"h100 0 to 16 1 0 -1"},
 		},
 		"a volume's zone": {
-			input: zonal + workload("StatefulSet", "db", withVolume, asking("cpu: 1")),
+			input: zonalClass + workload("StatefulSet", "db", withVolume, asking("cpu: 1")),
 			want:  []string{"l40 0 to 4 0 1 +1 for 2 pods: default/db-0, default/db-1"},
 		},
 		"an unknown class": {
@@ -201,7 +203,7 @@ func TestPlanNamesWhatIsWrong(t *testing.T) {
 	wantOutput(t, "plan", "", 2, "plan needs -f FILE")
 	wantOutput(t, "plan -o xml "+exampleCluster, "", 2, `there is no format "xml"`)
 	wantOutput(t, "plan -f absent.yaml", "", 1, "absent.yaml: no such file")
-	wantOutput(t, "plan -f ../examples/training.yaml", "", 1, "the input has no node groups", "has no Pods")
+	wantOutput(t, "plan -f ../examples/training.yaml", "", 1, "the input has no node groups")
 	wantOutput(t, "plan --nodes=0:1:cpu "+exampleCluster, "", 1, "--nodes needs --group-label")
 	wantOutput(t, "plan "+byLabel+exampleCluster, "", 1, `["cpu" "h100"]`)
 	wantOutput(t, "plan --nodes=2:1:cpu "+byLabel+exampleCluster, "", 1, "want min:max:name")

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"k8s.io/autoscaler/cluster-autoscaler/cli/plan/workload"
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/core/dump"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
@@ -22,11 +23,13 @@ import (
 
 // Cluster is the objects of some files.
 type Cluster struct {
-	// byKind is keyed by the kind's name.
+	// byKind is keyed by the kind's name, which for a custom workload ends in its API group.
 	byKind         map[string]map[types.NamespacedName]*entry
 	header         *dump.Header
 	skipped        map[string]int
 	groupResources []GroupResource
+	// podLists counts those of the kind PodList.
+	podLists int
 	// trimPod lets replicas share memory, as in the informers.
 	trimPod func(*corev1.Pod)
 
@@ -64,6 +67,8 @@ func (c *Cluster) add(raw rawObject, object metav1.Object) error {
 		if o.UID != "" {
 			c.trimPod(o)
 		}
+	case *workload.Object:
+		raw.Kind = o.GroupKind().String()
 	}
 	if object.GetName() == "" {
 		if object.GetGenerateName() == "" {
@@ -182,4 +187,16 @@ func (c *Cluster) now() (latest time.Time) {
 		return time.Now()
 	}
 	return latest.Add(gathered)
+}
+
+// dateNodes gives a creation time to each node without one, since templates are learned from nodes by their age.
+func (c *Cluster) dateNodes(now time.Time) {
+	for _, e := range c.byKind["Node"] {
+		if node := e.Value.(*corev1.Node); node.CreationTimestamp.IsZero() {
+			node.CreationTimestamp.Time = observed.Since(node)
+			if node.CreationTimestamp.IsZero() {
+				node.CreationTimestamp.Time = now.AddDate(-1, 0, 0)
+			}
+		}
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -16,10 +17,15 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
+	drav1beta1 "k8s.io/dynamic-resource-allocation/api/v1beta1"
+	drav1beta2 "k8s.io/dynamic-resource-allocation/api/v1beta2"
 	corev1defaults "k8s.io/kubernetes/pkg/apis/core/v1"
 	resourcev1defaults "k8s.io/kubernetes/pkg/apis/resource/v1"
 
+	"k8s.io/autoscaler/cluster-autoscaler/cli/plan/workload"
 	"k8s.io/autoscaler/cluster-autoscaler/core/dump"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/quantity"
@@ -30,8 +36,15 @@ var wellFormed = regexp.MustCompile(`^([a-z0-9.-]+/)?[a-z][a-z0-9-]* [A-Za-z][A-
 // decode returns nil for a kind that a plan does not read.
 func (c *Cluster) decode(raw rawObject) (metav1.Object, error) {
 	gvk := raw.GroupVersionKind()
-	if i := slices.IndexFunc(dump.Known, func(k dump.Kind) bool { return k.GroupVersionKind == gvk }); i >= 0 {
-		return decodeBuiltIn(raw, dump.Known[i])
+	builtIn := slices.IndexFunc(dump.Known, func(k dump.Kind) bool { return k.GroupKind() == gvk.GroupKind() })
+	if builtIn >= 0 && (dump.Known[builtIn].Version == gvk.Version || betaDRA().Recognizes(gvk)) {
+		return decodeBuiltIn(raw, dump.Known[builtIn])
+	}
+	if object := workload.New(raw.TypeMeta); object != nil {
+		if err := unmarshalObject(raw, object, json.MatchCaseInsensitiveNames(true)); err != nil {
+			return nil, err
+		}
+		return object, object.Complete()
 	}
 	if i := slices.IndexFunc(dump.Custom, func(k apis.Kind) bool { return k.Group == gvk.Group && k.Name == gvk.Kind }); i >= 0 {
 		return decodeCustom(raw, dump.Custom[i])
@@ -50,15 +63,33 @@ func (c *Cluster) decode(raw rawObject) (metav1.Object, error) {
 		return nil, fmt.Errorf("the snapshot has version %s, and this release reads only %s", gvk.Version, header.Version)
 	case !wellFormed.MatchString(raw.APIVersion+" "+raw.Kind) || slices.ContainsFunc(dump.Known, differsInCase):
 		return nil, fmt.Errorf("apiVersion %q or kind %q is misspelt", raw.APIVersion, raw.Kind)
+	case metadataOf(raw).UID != "":
+		return nil, nil
+	case builtIn >= 0:
+		return nil, fmt.Errorf("plan reads no %s of %s; write it as %s", raw.Kind, raw.APIVersion, dump.Known[builtIn].GroupVersion())
 	}
-	return nil, nil
+	return nil, refuseUnknownWorkload(raw)
 }
 
+// betaDRA converts from the versions that Kubernetes served before 1.34, and many manifests still have.
+var betaDRA = sync.OnceValue(func() *runtime.Scheme {
+	versions := runtime.NewScheme()
+	utilruntime.Must(errors.Join(drav1beta1.AddToScheme(versions), drav1beta2.AddToScheme(versions)))
+	return versions
+})
+
 func decodeBuiltIn(raw rawObject, kind dump.Kind) (metav1.Object, error) {
-	empty, _ := scheme.Scheme.New(kind.GroupVersionKind) // it has all built-in kinds
+	empty, _ := scheme.Scheme.New(raw.GroupVersionKind()) // it has all built-in kinds
 	object := empty.(metav1.Object)
 	if err := unmarshalObject(raw, object); err != nil {
 		return nil, err
+	}
+	if raw.GroupVersionKind() != kind.GroupVersionKind {
+		current, _ := scheme.Scheme.New(kind.GroupVersionKind)
+		if err := betaDRA().Convert(object, current, nil); err != nil {
+			return nil, err
+		}
+		object = current.(metav1.Object)
 	}
 	if !kind.Namespaced {
 		object.SetNamespace("")
@@ -72,15 +103,15 @@ func decodeBuiltIn(raw rawObject, kind dump.Kind) (metav1.Object, error) {
 
 // unmarshalObject allows unknown fields in an object from a cluster, whose Kubernetes may be newer. In one that was
 // written by hand, and so has no UID, such a field is a typing error that would change the plan unnoticed.
-func unmarshalObject(raw rawObject, object metav1.Object) error {
+func unmarshalObject(raw rawObject, object metav1.Object, more ...json.Options) error {
 	options := skipUnread
 	if len(raw.data) > 2*maxEntries {
 		options = allLimits // these cost a quarter more time, and a smaller object is within them
 	}
-	if err := unmarshal(raw, object, options); err != nil || object.GetUID() != "" {
+	if err := unmarshal(raw, object, append(more, options)...); err != nil || object.GetUID() != "" {
 		return err
 	}
-	return unmarshal(raw, object, json.JoinOptions(allLimits, json.RejectUnknownMembers(true)))
+	return unmarshal(raw, object, append(more, allLimits, json.RejectUnknownMembers(true))...)
 }
 
 func skip[T any]() *json.Unmarshalers {
@@ -111,8 +142,8 @@ var (
 )
 
 // unmarshal's error names the object and the field.
-func unmarshal(raw rawObject, object metav1.Object, options json.Options) error {
-	err := json.Unmarshal(raw.data, object, lenientSyntax, options)
+func unmarshal(raw rawObject, object metav1.Object, options ...json.Options) error {
+	err := json.Unmarshal(raw.data, object, append(options, lenientSyntax)...)
 	fault, ok := errors.AsType[*json.SemanticError](err)
 	if !ok {
 		return err
@@ -124,10 +155,14 @@ func unmarshal(raw rawObject, object metav1.Object, options json.Options) error 
 		cause = fmt.Errorf("want %s", describeType(fault.GoType))
 	}
 	field := strings.Join(slices.Collect(fault.JSONPointer.Tokens()), ".")
-	// Decoding may have stopped before the name.
-	var named struct{ Metadata struct{ Name string } }
-	_ = json.Unmarshal(raw.data, &named, lenientSyntax, json.MatchCaseInsensitiveNames(true))
-	return fmt.Errorf("%s %.253q, field %.253q: %w", raw.Kind, named.Metadata.Name, field, cause)
+	return fmt.Errorf("%s %.253q, field %.253q: %w", raw.Kind, metadataOf(raw).Name, field, cause)
+}
+
+// metadataOf is for an object that is not decoded, or not to its end.
+func metadataOf(raw rawObject) struct{ Name, UID string } {
+	var object struct{ Metadata struct{ Name, UID string } }
+	_ = json.Unmarshal(raw.data, &object, lenientSyntax, json.MatchCaseInsensitiveNames(true)) // what is not there stays empty
+	return object.Metadata
 }
 
 func describeType(t reflect.Type) string {

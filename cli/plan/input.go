@@ -51,6 +51,7 @@ func Read(input Input) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.podLists = r.podLists
 	return c, nil
 }
 
@@ -59,16 +60,19 @@ type batch struct {
 	cluster  *Cluster
 	progress func(file string, objects int)
 	objects  []rawObject
-	// bytes is the size of the objects, and total counts those of earlier batches too.
-	bytes, total int
+	// data holds the objects' text, and is used again for the next batch.
+	data []byte
+	// total counts the objects of earlier batches too.
+	total int
 }
 
 func (b *batch) add(raw rawObject) error {
 	const batchBytes = 4 << 20
+	b.data = append(b.data, raw.data...)
+	raw.data = b.data[len(b.data)-len(raw.data):]
 	b.objects = append(b.objects, raw)
-	b.bytes += len(raw.data)
 	b.total++
-	if b.bytes < batchBytes {
+	if len(b.data) < batchBytes {
 		return nil
 	}
 	b.progress(raw.place.file, b.total)
@@ -78,7 +82,7 @@ func (b *batch) add(raw rawObject) error {
 func (b *batch) flush() error {
 	raws := b.objects
 	b.objects = nil
-	b.bytes = 0
+	b.data = b.data[:0]
 	decoded := make([]metav1.Object, len(raws))
 	errs := make([]error, len(raws))
 	workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), len(raws), func(i int) {

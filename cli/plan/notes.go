@@ -28,17 +28,13 @@ func (c *Cluster) allNotes() []string {
 	return slices.Clone(c.notes)
 }
 
-// noteOmissions names the kinds that were skipped, and says if there are no pods at all.
-func (c *Cluster) noteOmissions() {
+func (c *Cluster) noteSkippedKinds() {
 	var skipped []string
 	for _, name := range slices.Sorted(maps.Keys(c.skipped)) {
 		skipped = append(skipped, fmt.Sprint(c.skipped[name], " ", name))
 	}
 	if len(skipped) > 0 {
 		c.note("Skipped, as kinds that a plan does not read: %s.", strings.Join(skipped, ", "))
-	}
-	if len(c.byKind["Pod"]) == 0 {
-		c.note("The input has no Pods, so every node seems empty.")
 	}
 }
 
@@ -49,7 +45,9 @@ func (c *Cluster) noteGaps() {
 	for _, e := range c.byKind["Pod"] {
 		pod := e.Value.(*corev1.Pod)
 		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && slices.Contains(controllers, owner.Kind) {
-			if c.find(owner.Kind, pod.Namespace, owner.Name) == nil && !podkind.Finished(pod) {
+			// Volcano has a Job too.
+			builtIn := !strings.Contains(owner.APIVersion, ".")
+			if builtIn && c.find(owner.Kind, pod.Namespace, owner.Name) == nil && !podkind.Finished(pod) {
 				effects[owner.Kind+"s of some pods"] = "those keep their nodes"
 			}
 		}

@@ -20,7 +20,18 @@ import (
 // It changes the cluster, and can be called once.
 func (c *Cluster) Plan(ctx context.Context, options config.Options, grouping Grouping) (document.Document, error) {
 	now := c.now()
-	c.noteOmissions()
+	c.dateNodes(now)
+	c.noteSkippedKinds()
+	if c.lacksPods() {
+		c.note("The input seems to lack the pods of some namespaces, so no node is removed, and nodes may have less room than they " +
+			"show. Dump with -A, and include namespaces.")
+		options.ScaleDown.Enabled = false
+	}
+	namespace, err := c.gatherConfigMaps(options)
+	if err != nil {
+		return nil, err
+	}
+	options.Namespace = namespace
 	if err := c.applyWorkloads(); err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -51,16 +52,17 @@ type rawObject struct {
 
 // reader finds the objects of files, and replaces lists by their items.
 type reader struct {
+	// visit may not keep the object's data.
 	visit func(rawObject) error
 
-	objects, aliasedBytes int
+	objects, aliasedBytes, podLists int
 }
 
 // jsonStart tells JSON from YAML in flow style, whose keys have no quotes.
 var jsonStart = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"`)
 
 func (r *reader) read(name string, file io.Reader) error {
-	text := bufio.NewReader(transform.NewReader(bufio.NewReaderSize(file, 1<<20), unicode.BOMOverride(transform.Nop)))
+	text := bufio.NewReader(withoutLogs(transform.NewReader(bufio.NewReaderSize(file, 1<<20), unicode.BOMOverride(transform.Nop))))
 	start, _ := text.Peek(1024) // the next read meets the same error
 	if jsonStart.Match(start) {
 		return r.readJSON(&source{text: text, file: name})
@@ -85,8 +87,12 @@ func (r *reader) finish(object rawObject, hasItems bool, untypedItems []rawObjec
 	case hasItems && object.Kind == "":
 		return nil, object.place.wrap(errors.New("the list has no kind, so the file may be cut off"))
 	case hasItems && isList, object.Kind == "List":
+		if itemKind == "Pod" {
+			r.podLists++
+		}
 		return nil, r.emitAs(metav1.TypeMeta{APIVersion: object.APIVersion, Kind: itemKind}, untypedItems...)
 	case object.Kind == "":
+		object.data = slices.Clone(object.data)
 		return []rawObject{object}, nil
 	}
 	return nil, r.emitAs(object.TypeMeta, object)

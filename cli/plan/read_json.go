@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -46,7 +46,7 @@ type jsonReader struct {
 func (r *reader) readJSON(text *source) error {
 	j := &jsonReader{reader: r, source: text, decoder: jsontext.NewDecoder(text, lenientSyntax)}
 	for j.decoder.PeekKind() == '{' || j.decoder.PeekKind() == '[' {
-		untyped, err := j.value()
+		untyped, err := j.value(metav1.TypeMeta{})
 		if err != nil {
 			return err
 		}
@@ -82,8 +82,8 @@ func (j *jsonReader) locate(err error) error {
 	return j.placeAfter(syntax.ByteOffset - j.decoder.InputOffset()).wrap(fmt.Errorf("invalid JSON: %w", syntax.Err))
 }
 
-// value reads the next value, and returns what it holds that has no kind.
-func (j *jsonReader) value() (untyped []rawObject, err error) {
+// value reads the next value, and returns what it holds that has no kind. Listed is the type of its list's items, if known.
+func (j *jsonReader) value(listed metav1.TypeMeta) (untyped []rawObject, err error) {
 	j.source.taken = 0
 	token, err := j.decoder.ReadToken()
 	if err != nil {
@@ -95,10 +95,10 @@ func (j *jsonReader) value() (untyped []rawObject, err error) {
 	}
 	switch token.Kind() {
 	case '{':
-		return j.object(at)
+		return j.object(at, listed)
 	case '[':
 		for j.decoder.PeekKind() != ']' {
-			more, err := j.value()
+			more, err := j.value(listed)
 			if err != nil {
 				return nil, err
 			}
@@ -111,7 +111,7 @@ func (j *jsonReader) value() (untyped []rawObject, err error) {
 }
 
 // object reads on from an opening brace. It streams an array of items, and collects all other fields.
-func (j *jsonReader) object(at place) ([]rawObject, error) {
+func (j *jsonReader) object(at place, listed metav1.TypeMeta) ([]rawObject, error) {
 	object := rawObject{place: at, data: append(j.spare[:0], '{')}
 	j.spare = nil
 	var hasItems bool
@@ -126,7 +126,7 @@ func (j *jsonReader) object(at place) ([]rawObject, error) {
 			hasItems = true
 		}
 		if name == `"items"` && j.decoder.PeekKind() == '[' {
-			untypedItems, err = j.value()
+			untypedItems, err = j.value(itemTypeOf(object.TypeMeta))
 		} else {
 			err = j.field(&object, name)
 		}
@@ -137,9 +137,20 @@ func (j *jsonReader) object(at place) ([]rawObject, error) {
 	if _, err := j.decoder.ReadToken(); err != nil {
 		return nil, j.locate(err)
 	}
+	object.data = append(bytes.TrimSuffix(object.data, []byte(",")), '}')
 	j.spare = object.data
-	object.data = slices.Concat(bytes.TrimSuffix(object.data, []byte(",")), []byte("}"))
+	if object.Kind == "" && !hasItems {
+		object.TypeMeta = listed
+	}
 	return j.finish(object, hasItems, untypedItems)
+}
+
+// itemTypeOf lets the items of a list such as PodList be read one by one, where its kind comes first.
+func itemTypeOf(list metav1.TypeMeta) metav1.TypeMeta {
+	if kind, isList := strings.CutSuffix(list.Kind, "List"); isList && list.APIVersion != "" {
+		return metav1.TypeMeta{APIVersion: list.APIVersion, Kind: kind}
+	}
+	return metav1.TypeMeta{}
 }
 
 func (j *jsonReader) field(object *rawObject, quotedName string) error {

@@ -209,3 +209,15 @@ func TestLongYAMLListIsReadInBatches(t *testing.T) {
 	wantError(t, yamlList(append(items, item(yamlPod("a")+"spec: 1\n", ""))...), fmt.Sprintf(`input:%d: Pod "a"`, 3+pods*linesEach))
 	wantError(t, listStart+strings.Join(items, ""), "the file may be cut off")
 }
+
+func TestTypedJSONListIsReadItemByItem(t *testing.T) {
+	var kinds []string
+	r := &reader{visit: func(object rawObject) error {
+		kinds = append(kinds, object.Kind)
+		return nil
+	}}
+	err := r.read("cut off", strings.NewReader(`{"kind": "PodList", "apiVersion": "v1", "items": [{}, {}, {`))
+	if err == nil || fmt.Sprint(kinds) != "[Pod Pod]" {
+		t.Errorf("got %v before the end of the list, and the error %v", kinds, err)
+	}
+}

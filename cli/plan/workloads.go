@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,26 +13,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"k8s.io/autoscaler/cluster-autoscaler/cli/plan/workload"
 	"k8s.io/autoscaler/cluster-autoscaler/core/dump"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
-)
-
-const (
-	maxNewPods = 200_000
-	// maxNewPodBytes bounds the specs of all new pods together, as protobuf.
-	maxNewPodBytes = 256 << 20
 )
 
 // applier brings new and changed workloads to where their controllers would.
 type applier struct {
 	*Cluster
 	// pods and sets are keyed by their controller, which for a pod of a Deployment is that.
-	pods                 map[ownerKey][]*corev1.Pod
-	sets                 map[ownerKey][]*appsv1.ReplicaSet
-	newPods, newPodBytes int
+	pods map[ownerKey][]*corev1.Pod
+	sets map[ownerKey][]*appsv1.ReplicaSet
+	// live has the pods that have not ended, and runningOf those of each custom kind that has been needed.
+	live      []*corev1.Pod
+	runningOf map[schema.GroupKind]map[types.NamespacedName][]*corev1.Pod
+	budget    workload.Budget
 }
 
 type ownerKey struct{ kind, namespace, name string }
@@ -46,7 +44,12 @@ func ownerOf(object metav1.Object) ownerKey {
 }
 
 func (c *Cluster) applyWorkloads() error {
-	a := &applier{Cluster: c, pods: map[ownerKey][]*corev1.Pod{}, sets: map[ownerKey][]*appsv1.ReplicaSet{}}
+	a := &applier{
+		Cluster:   c,
+		pods:      map[ownerKey][]*corev1.Pod{},
+		sets:      map[ownerKey][]*appsv1.ReplicaSet{},
+		runningOf: map[schema.GroupKind]map[types.NamespacedName][]*corev1.Pod{},
+	}
 	for _, set := range all[*appsv1.ReplicaSet](c, "ReplicaSet") {
 		a.sets[ownerOf(set)] = append(a.sets[ownerOf(set)], set)
 	}
@@ -64,6 +67,7 @@ func (c *Cluster) applyWorkloads() error {
 				owner = ownerKey{"Deployment", pod.Namespace, name}
 			}
 			a.pods[owner] = append(a.pods[owner], pod)
+			a.live = append(a.live, pod)
 		}
 	}
 	// ReplicaSets come before Deployments, which add some.
@@ -77,7 +81,7 @@ func (c *Cluster) applyWorkloads() error {
 			}
 		}
 	}
-	return nil
+	return a.applyCustomWorkloads()
 }
 
 func replicasOf(object metav1.Object) int {
@@ -92,10 +96,7 @@ func replicasOf(object metav1.Object) int {
 	case *corev1.ReplicationController:
 		replicas = o.Spec.Replicas
 	case *batchv1.Job:
-		replicas = o.Spec.Parallelism
-		if o.Spec.Completions != nil {
-			replicas = new(min(ptr.Deref(replicas, 1), max(*o.Spec.Completions-o.Status.Succeeded, 0)))
-		}
+		return workload.Parallelism(&o.Spec, o.Status.Succeeded)
 	}
 	return int(ptr.Deref(replicas, 1))
 }
@@ -134,21 +135,16 @@ func (a *applier) isChange(e *entry) bool {
 func (a *applier) apply(e *entry) error {
 	template, wanted := dump.PodTemplateOf(e.Value), replicasOf(e.Value)
 	pods := a.pods[ownerKey{e.Kind, e.Value.GetNamespace(), e.Value.GetName()}]
-	switch job, _ := e.Value.(*batchv1.Job); {
+	switch {
 	case wanted < 0:
-		return errors.New("its number of pods is negative")
+		return workload.ErrNegative
 	case template == nil || len(template.Spec.Containers) == 0:
 		return errors.New("spec.template.spec.containers is empty")
-	case job != nil && ptr.Deref(job.Spec.Suspend, false):
-		a.note("Job %s is suspended, and is planned as if it had been resumed.", keyOf(job))
 	}
 	if e.replaced != nil && wanted == 1 && omitsReplicas(e.Value) {
 		wanted = replicasOf(e.replaced) // as under a HorizontalPodAutoscaler
 	}
-	// A controller gives up pending pods first.
-	slices.SortStableFunc(pods, func(x, y *corev1.Pod) int {
-		return cmp.Compare(min(len(y.Spec.NodeName), 1), min(len(x.Spec.NodeName), 1))
-	})
+	sortBoundFirst(pods)
 	kept := 0
 	current := map[ownerKey]bool{}
 	for _, pod := range pods {
@@ -163,12 +159,17 @@ func (a *applier) apply(e *entry) error {
 			a.deletePod(pod)
 		}
 	}
-	a.newPods += wanted - kept
-	a.newPodBytes += (wanted - kept) * template.Spec.Size()
-	if a.newPods > maxNewPods || a.newPodBytes > maxNewPodBytes {
-		return fmt.Errorf("the manifests ask for more than the limit of %d new pods, or %d MiB of them", maxNewPods, maxNewPodBytes>>20)
+	if err := a.budget.Spend(wanted-kept, template); err != nil {
+		return err
 	}
-	return a.addPods(e, wanted-kept)
+	return a.addReplicas(e, wanted-kept, kept)
+}
+
+// sortBoundFirst puts pods in the order in which a controller keeps them.
+func sortBoundFirst(pods []*corev1.Pod) {
+	slices.SortStableFunc(pods, func(x, y *corev1.Pod) int {
+		return cmp.Compare(min(len(y.Spec.NodeName), 1), min(len(x.Spec.NodeName), 1))
+	})
 }
 
 func omitsReplicas(object metav1.Object) bool {
@@ -185,73 +186,28 @@ func (e *entry) replacedIf(owner ownerKey) metav1.Object {
 	return nil
 }
 
-func (a *applier) addPods(e *entry, n int) error {
+func (a *applier) addReplicas(e *entry, n, kept int) error {
+	if n == 0 {
+		return nil
+	}
 	owner := e.Value
 	kind := e.GroupVersionKind()
-	template := dump.PodTemplateOf(e.Value)
-	namespace := owner.GetNamespace()
-	prefix := owner.GetName() + "-"
-	labels := map[string]string{}
-	maps.Copy(labels, template.Labels)
-	switch {
-	case n == 0:
-		return nil
-	case e.Kind == "Deployment":
-		set := &appsv1.ReplicaSet{
-			Spec: appsv1.ReplicaSetSpec{Replicas: new(int32(n)), Selector: owner.(*appsv1.Deployment).Spec.Selector, Template: *template},
-		}
-		set.Namespace = namespace
-		set.Name = prefix + "planned"
-		labels[appsv1.DefaultDeploymentUniqueLabelKey] = "planned"
+	pods := &workload.PodSet{Prefix: owner.GetName() + "-", Count: n, Template: dump.PodTemplateOf(owner)}
+	change := workload.Change{Add: []*workload.PodSet{pods}}
+	switch o := owner.(type) {
+	case *appsv1.Deployment:
+		set := &appsv1.ReplicaSet{}
+		set.Spec = appsv1.ReplicaSetSpec{Replicas: new(int32(n)), Selector: o.Spec.Selector, Template: o.Spec.Template}
+		set.Namespace = o.Namespace
+		set.Name = pods.Prefix + "planned"
+		pods.Labels = map[string]string{appsv1.DefaultDeploymentUniqueLabelKey: "planned"}
 		a.create(set)
 		owner = set
 		kind.Kind = "ReplicaSet"
-	case e.Kind == "Job":
-		labels[batchv1.JobNameLabel] = owner.GetName()
-		labels["job-name"] = owner.GetName()
+	case *appsv1.StatefulSet:
+		pods.OwnClaims = o.Spec.VolumeClaimTemplates
+	case *batchv1.Job:
+		change = workload.JobChange(o, pods, kept)
 	}
-	spec := *template.Spec.DeepCopy()
-	for ordinal := 0; n > 0; ordinal++ {
-		pod := &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{
-				Namespace:   namespace,
-				Name:        fmt.Sprint(prefix, ordinal),
-				Labels:      labels,
-				Annotations: template.Annotations,
-			},
-		}
-		if a.find("Pod", namespace, pod.Name) != nil {
-			continue
-		}
-		n--
-		// Replicas share all but their volumes, which admission edits.
-		pod.Spec = spec
-		pod.Spec.Volumes = slices.Clone(spec.Volumes)
-		pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, kind)}
-		if set, ok := owner.(*appsv1.StatefulSet); ok {
-			for _, volume := range set.Spec.VolumeClaimTemplates {
-				pod.Spec.Volumes = append(pod.Spec.Volumes, a.claimVolume(pod, volume.Name, volume.Name+"-"+pod.Name, volume.Spec))
-			}
-		}
-		a.create(pod)
-		if err := a.admit(pod); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// deletePod also frees the pod's devices.
-func (a *applier) deletePod(pod *corev1.Pod) {
-	delete(a.byKind["Pod"], keyOf(pod))
-	var names []string
-	for _, status := range pod.Status.ResourceClaimStatuses {
-		names = append(names, ptr.Deref(status.ResourceClaimName, ""))
-	}
-	if status := pod.Status.ExtendedResourceClaimStatus; status != nil {
-		names = append(names, status.ResourceClaimName)
-	}
-	for _, name := range names {
-		delete(a.byKind["ResourceClaim"], types.NamespacedName{Namespace: pod.Namespace, Name: name})
-	}
+	return a.carryOut(change, owner, kind)
 }

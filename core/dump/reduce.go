@@ -78,6 +78,13 @@ func reduceAnnotations(annotations map[string]string) map[string]string {
 	return annotations
 }
 
+// NamesGang reports whether the pod ties itself to a gang that is bought for as a whole.
+func NamesGang(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(gangs.LinksOf(pod), func(link gangs.Link) bool {
+		return !slices.Contains([]gangs.Source{gangs.JobSet, gangs.Kubeflow, gangs.RayReplica}, link.Source)
+	})
+}
+
 // PodTemplateOf returns that of a controller or a PodTemplate, or nil.
 func PodTemplateOf(object metav1.Object) *corev1.PodTemplateSpec {
 	switch o := object.(type) {
