@@ -24,7 +24,9 @@ const explainHelp = `Usage:
   cluster-autoscaler explain gang NAMESPACE/NAME  Its minimum, the members with room, its held nodes and its deadline
   cluster-autoscaler explain provreq|cb NAMESPACE/NAME, cq NAME
                                                   What becomes of a request, a buffer or a quota
-  cluster-autoscaler explain status|groups|nodes|pods|gangs|reasons|decisions|provreqs|cb|cq
+  cluster-autoscaler explain decision ID          Its outcome, and the pods that it was for or moved
+  cluster-autoscaler explain search TEXT          All that has the text in its name, and the decisions that mention it
+  cluster-autoscaler explain status|troubles|groups|nodes|pods|gangs|reasons|decisions|provreqs|cb|cq
 `
 
 func addressFlag(flags *pflag.FlagSet) *string {
@@ -38,6 +40,7 @@ func explain(ctx context.Context, args []string, std streams) error {
 	flags.VarP(&format, "output", "o", "table, json or yaml.")
 	namespace := flags.StringP("namespace", "n", "", "The namespace of a name that has none.")
 	page := flags.Int("page", 1, "Which hundred of a list to show.")
+	group := flags.String("group", "", "Lists only this group's nodes or decisions.")
 	describe(flags, std.out, explainHelp)
 	if err := flags.Parse(args); err != nil {
 		return usageError{err}
@@ -52,6 +55,9 @@ func explain(ctx context.Context, args []string, std streams) error {
 		name = *namespace + "/" + name
 	}
 	query := url.Values{"name": {name}, "format": {string(format)}, "page": {strconv.Itoa(*page)}}
+	if *group != "" {
+		query.Set("group", *group)
+	}
 	return fetch(ctx, *address, strings.ToLower(kind), query, std.out)
 }
 
@@ -85,7 +91,7 @@ func fetch(ctx context.Context, address, route string, query url.Values, out io.
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(io.LimitReader(reply.Body, 4<<10)) // whatever arrives is the message
-		return errors.New(cmp.Or(strings.TrimSpace(string(text)), reply.Status))
+		return errors.New(cmp.Or(document.Printable(strings.TrimSpace(string(text))), reply.Status))
 	}
 	if _, err := io.Copy(out, reply.Body); err != nil {
 		return fmt.Errorf("the answer is incomplete: %w", err)

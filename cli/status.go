@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 
 	"k8s.io/klog/v2"
+
+	"k8s.io/autoscaler/cluster-autoscaler/core"
 )
 
 const defaultStatusAddress = "127.0.0.1:8086"
@@ -51,8 +53,8 @@ func (p *statusPage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.ContentLength != 0:
 		http.Error(w, "No request has a body here.", http.StatusRequestEntityTooLarge)
 	case handler == nil:
-		http.Error(w, "This process runs no loop: it is starting, or a standby. Ask the holder of the lease.",
-			http.StatusServiceUnavailable)
+		core.RefuseStatusRequest(w, r, http.StatusServiceUnavailable,
+			"This process runs no loop: it is starting, or a standby. Ask the holder of the lease.")
 	default:
 		(*handler).ServeHTTP(w, r)
 	}

@@ -78,6 +78,7 @@ type Autoscaler struct {
 	checkpoints *checkpoint.Store
 	reporter    *report.Reporter
 	board       *explain.Board
+	history     *checkpoint.Store
 	batch
 
 	// informers and storage are what a snapshot is saved from.
@@ -172,7 +173,7 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 		a.actuator = &actuator.DryRun{Save: a.save}
 	}
 	a.reporter = report.NewReporter(options, a.metrics, recorder, statusMap)
-	a.board = a.newBoard(deps.Informers)
+	a.board, a.history = a.newBoard(deps.Informers)
 	if err := a.watchBatch(ctx, deps, grants); err != nil {
 		return nil, err
 	}

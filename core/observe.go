@@ -35,7 +35,7 @@ func (a *Autoscaler) observe(ctx context.Context, now time.Time) (seen iteration
 	a.snapshot.Sync()
 	a.gangs.Observe(ctx, now)
 	seen.Cluster, seen.Underway = a.read(ctx, now)
-	if err := errors.Join(a.learner.Prepare(ctx, seen.Cluster.Groups), a.checkpoints.Load(ctx)); err != nil {
+	if err := errors.Join(a.learner.Prepare(ctx, seen.Cluster.Groups), a.checkpoints.Load(ctx), a.history.Load(ctx)); err != nil {
 		return seen, err
 	}
 	seen.Templates = a.classify(ctx, seen.Cluster)

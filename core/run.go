@@ -27,6 +27,7 @@ const shortestPause = 250 * time.Millisecond
 // Run loops until ctx ends, then waits for removals under way to be finished or undone.
 func (a *Autoscaler) Run(ctx context.Context, schedule Schedule) {
 	defer a.actuator.Wait()
+	a.board.ExpectLoops(schedule.Interval)
 	for ctx.Err() == nil {
 		outcome := a.runReported(ctx, schedule)
 		a.pause(ctx, schedule, outcome)

@@ -24,7 +24,7 @@ func (a *Autoscaler) RunOnce(ctx context.Context, now time.Time) (Outcome, error
 	seen, err := a.observe(ctx, now)
 	if err != nil {
 		a.scaleDown.Skip(now)
-		a.board.Fail(err)
+		a.publishFailure(ctx, err)
 		return Outcome{}, err
 	}
 	plan := a.plan(ctx, seen)
@@ -59,7 +59,7 @@ func (a *Autoscaler) save(ctx context.Context, cluster *observed.Cluster) {
 }
 
 func (a *Autoscaler) report(ctx context.Context, record *iteration.Record) {
-	a.board.Publish(ctx, record)
+	a.publish(ctx, record)
 	a.reporter.Publish(ctx, record)
 }
 

@@ -45,13 +45,17 @@ func ask[T any](w *world, route string) (answer T) {
 	return answer
 }
 
-// wantAnswer takes a question such as "node cpu-0", and ignores the widths of columns.
+// answer takes a question such as "node cpu-0", and drops the padding of columns.
+func (w *world) answer(question string) string {
+	kind, name, _ := strings.Cut(question, " ")
+	return strings.Join(strings.Fields(w.get("/api/v1/"+kind+"?format=table&name="+name)), " ")
+}
+
 func (w *world) wantAnswer(question string, parts ...string) {
 	w.t.Helper()
-	kind, name, _ := strings.Cut(question, " ")
-	text := w.get("/api/v1/" + kind + "?format=table&name=" + name)
+	text := w.answer(question)
 	for _, part := range parts {
-		if !strings.Contains(strings.Join(strings.Fields(text), " "), part) {
+		if !strings.Contains(text, part) {
 			w.t.Errorf("explain %s lacks %q:\n%s", question, part, text)
 		}
 	}
@@ -97,7 +101,8 @@ func TestExplainFollowsAPodToItsNode(t *testing.T) {
 			"Decided to grow group gpu from 1 to 2 for 1 pod")
 		w.run(3 * time.Minute)
 		w.wantAnswer(pod, "It is on node gpu-1")
-		w.wantAnswer("status", "4 of 4", "are starting None.")
+		w.wantAnswer("status", "All is well", "4 of 4")
+		w.wantNotInAnswer("status", "Starting")
 		w.wantAnswer("pod absent", `there is no pod "default/absent"`)
 		w.wantAnswer("volume x", "group, node, pod, provisioningrequest by name")
 	}, &pool{name: "cpu", max: 9, size: cpuNode}, gpu)
@@ -123,13 +128,13 @@ func TestExplainNamesBackOffsAndIgnoredPods(t *testing.T) {
 			"bare not ready for scale-up (it has no template)")
 		w.wantAnswer(pod+"filler-0", "below --expendable-pods-priority-cutoff=-10")
 		w.wantAnswer(pod+"other-0", "No scheduler has marked it unschedulable")
-		if page := w.get("/"); strings.Contains(page, "<b>sold") || strings.Count(page, "&lt;b&gt;sold") != 2 {
+		if page := w.get("/"); strings.Contains(page, "<b>sold") || strings.Count(page, "&lt;b&gt;sold") != 3 {
 			t.Errorf("the cloud's message did not stay text:\n%s", page)
 		}
 		w.loopsFail = true
 		w.refreshErr = errors.New("the cloud is away")
 		w.run(stepTime)
-		w.wantAnswer("group cpu", "may be out of date: refreshing provider fake: the cloud is away", "it is backed off")
+		w.wantAnswer("group cpu", "may be out of date: refreshing provider fake: the cloud is away", "It is backed off")
 		w.stop()
 		w.run(stepTime)
 		w.wantAnswer("status", "No loop has succeeded yet", "the cloud is away")

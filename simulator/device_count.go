@@ -30,7 +30,7 @@ func (s *Snapshot) selectedBy(ctx context.Context, choice deviceChoice, l *devic
 	}
 	for i := 0; i < len(l.devices) && !picked.unbounded && ctx.Err() == nil; i++ {
 		device := l.devices[i]
-		selected, err := s.selects(ctx, choice.selectors, device.slice.Spec.Driver, device.Device)
+		selected, err := s.Selects(ctx, choice.selectors, device.slice.Spec.Driver, device.Device)
 		picked.unbounded = err != nil || selected && ptr.Deref(device.AllowMultipleAllocations, false)
 		if selected {
 			picked.devices = append(picked.devices, i)

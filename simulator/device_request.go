@@ -132,8 +132,8 @@ func (r *deviceRequest) mayRead(name string) bool {
 	return strings.Contains(r.expressions, name) || unnamedRead.MatchString(plainBrackets.ReplaceAllString(r.expressions, "()"))
 }
 
-// selects fails where the allocator would.
-func (s *Snapshot) selects(ctx context.Context, selectors []resourcev1.DeviceSelector, driver string, d *resourcev1.Device) (bool, error) {
+// Selects fails where the allocator would. Unlike the other methods, it may be called from any goroutine.
+func (s *Snapshot) Selects(ctx context.Context, selectors []resourcev1.DeviceSelector, driver string, d *resourcev1.Device) (bool, error) {
 	for _, selector := range selectors {
 		program := s.scheduler.programs().GetOrCompile(ptr.Deref(selector.CEL, resourcev1.CELDeviceSelector{}).Expression)
 		if program.Error != nil {
@@ -155,7 +155,7 @@ func (s *Snapshot) reachesShared(className string) bool {
 	if class := s.dra.classes[className]; !known && class != nil {
 		for _, slice := range s.dra.shared {
 			for i := 0; i < len(slice.Spec.Devices) && !reaches; i++ {
-				selected, err := s.selects(s.scheduler.silent, class.Spec.Selectors, slice.Spec.Driver, &slice.Spec.Devices[i])
+				selected, err := s.Selects(s.scheduler.silent, class.Spec.Selectors, slice.Spec.Driver, &slice.Spec.Devices[i])
 				reaches = selected || err != nil
 			}
 		}

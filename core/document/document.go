@@ -3,6 +3,7 @@
 package document
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -23,9 +24,12 @@ type Document interface {
 // Section has any of its parts, which are shown in this order.
 type Section struct {
 	Title string
+	Tone  Tone
+	// Alert says what is wrong with the subject.
+	Alert string
 	Lines []string
 	Facts []Fact
-	// Columns head the Rows, and are shown only if there are any.
+	// Columns, if given, head the Rows. They are shown only if there are any.
 	Columns []string
 	Rows    [][]Cell
 	// Verbatim is for copying.
@@ -40,9 +44,23 @@ type Fact struct {
 	Cell
 }
 
-// Cell is plain text. Only the web page shows its other fields.
+// Tone colours a verdict on the web page. The words must say it too.
+type Tone string
+
+// The tones.
+const (
+	Good     Tone = "good"
+	Busy     Tone = "busy"
+	Doubtful Tone = "doubtful"
+	Bad      Tone = "bad"
+)
+
+// Cell is plain text. Only the web page shows the fields after Note.
 type Cell struct {
 	Text string
+	// Note has sentences that add to the text.
+	Note string
+	Tone Tone
 	// Link is relative to the page.
 	Link  string
 	Meter *Meter
@@ -128,7 +146,12 @@ func (s Section) text() string {
 		}
 		_, _ = io.WriteString(table, strings.TrimRight(indent+strings.Join(cells, "\t"), "\t ")+"\n")
 	}
-	line("", s.Title)
+	if s.Title != "" {
+		line("", s.Title)
+	}
+	if s.Alert != "" {
+		line("  ", s.Alert)
+	}
 	for _, sentence := range s.Lines {
 		line("  ", sentence)
 	}
@@ -139,14 +162,14 @@ func (s Section) text() string {
 	}
 	_ = table.Flush()
 	for i, row := range s.Rows {
-		if i == 0 {
+		if i == 0 && s.Columns != nil {
 			line("  ", strings.Split(strings.ToUpper(strings.Join(s.Columns, "\t")), "\t")...)
 		}
 		cells := make([]string, len(row))
 		for c, cell := range row {
-			cells[c] = cell.Text
-			if cell.Text == "" {
-				cells[c] = "-"
+			cells[c] = cmp.Or(cell.Text, "-")
+			if cell.Note != "" {
+				cells[c] = strings.TrimSuffix(cell.Text, ".") + ". " + cell.Note
 			}
 		}
 		line("  ", cells...)

@@ -6,7 +6,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"html/template"
-	"io"
+	"net/http"
 	"strings"
 )
 
@@ -21,25 +21,38 @@ var (
 
 // Page is the frame around a document in a browser.
 type Page struct {
+	// Root leads from the page's own address to where its links start.
+	Root string
 	Menu []Cell
 	// Banner is shown above the document.
 	Banner   string
 	Document Document
 }
 
-// ContentSecurityPolicy lets a page use its own style sheet, and nothing else.
-func ContentSecurityPolicy() string {
+// Serve writes the page, which needs no other file. Its policy lets it use its own style sheet and form, and nothing else.
+func (p Page) Serve(w http.ResponseWriter, code int) {
 	sum := sha256.Sum256([]byte(style))
-	return "default-src 'none'; img-src data:; style-src 'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'; frame-ancestors 'none'"
-}
-
-// Write writes the page, which needs no other file.
-func (p Page) Write(w io.Writer) error {
-	return page.Execute(w, struct {
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Content-Security-Policy", "default-src 'none'; img-src data:; form-action 'self'; frame-ancestors 'none'; "+
+		"style-src 'sha256-"+base64.StdEncoding.EncodeToString(sum[:])+"'")
+	w.WriteHeader(code)
+	// A client that has gone needs no answer.
+	_ = page.Execute(w, struct {
 		Page
 		Style    template.CSS
 		Sections []Section
 	}{p, template.CSS(style), p.Document.Sections()})
+}
+
+// IsProse reports whether the cell is too long to keep on one line.
+func (c Cell) IsProse() bool { return c.Note != "" || len(c.Text) > 32 }
+
+// Column returns the heading of a row's i-th cell, which a narrow screen shows beside it.
+func (s Section) Column(i int) string {
+	if i < len(s.Columns) {
+		return s.Columns[i]
+	}
+	return ""
 }
 
 // Chart shows values that change in steps.

@@ -1,42 +1,30 @@
 package templates
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
-)
 
-// maxDecodedSize bounds the memory that stored data can claim. Writing keeps within it too.
-const maxDecodedSize = 16 << 20
+	"k8s.io/autoscaler/cluster-autoscaler/internal/configmap"
+)
 
 // encode returns the stored form, and its size when unpacked.
 func encode(stored document) (data []byte, unpacked int) {
 	text, _ := json.Marshal(stored) // the types are plain data
-	return pack(text), len(text)
-}
-
-func pack(text []byte) []byte {
-	var packed bytes.Buffer
-	writer := gzip.NewWriter(&packed)
-	// Writing to memory does not fail.
-	_, _ = writer.Write(text)
-	_ = writer.Close()
-	return packed.Bytes()
+	return configmap.Pack(text), len(text)
 }
 
 func decode(data []byte) (document, error) {
-	text, err := unpack(data)
+	text, err := configmap.Unpack(data)
 	switch {
 	case errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF):
 		return document{}, errors.New("the data is cut off")
 	case err != nil:
 		return document{}, fmt.Errorf("the data is corrupt: %w", err)
-	case len(text) > maxDecodedSize:
-		return document{}, fmt.Errorf("the data is oversized: it unpacks to more than %d MiB", maxDecodedSize>>20)
+	case len(text) > configmap.MaxUnpackedSize:
+		return document{}, fmt.Errorf("the data is oversized: it unpacks to more than %d MiB", configmap.MaxUnpackedSize>>20)
 	}
 	var header struct {
 		Version int `json:"version"`
@@ -56,12 +44,4 @@ func decode(data []byte) (document, error) {
 	}
 	maps.DeleteFunc(stored.Groups, func(_ string, known *learnedTemplate) bool { return known == nil })
 	return stored, nil
-}
-
-func unpack(data []byte) ([]byte, error) {
-	reader, err := gzip.NewReader(bytes.NewReader(data))
-	if err != nil {
-		return nil, err
-	}
-	return io.ReadAll(io.LimitReader(reader, maxDecodedSize+1))
 }

@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
+
+	"k8s.io/autoscaler/cluster-autoscaler/internal/configmap"
 )
 
 // Stored data is refused and left as it is, or gives a template and is stored in a form that opens again.
@@ -18,11 +20,11 @@ func FuzzStoredTemplates(f *testing.F) {
 	}
 	f.Add(golden)
 	f.Add([]byte(`{"version":1,"groups":{"gpu":{}}}`))
-	f.Add(pack([]byte(`{"version":2}`)))
+	f.Add(configmap.Pack([]byte(`{"version":2}`)))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		data := text
 		if !bytes.HasPrefix(text, []byte{0x1f}) { // the checksum of gzip would stop nearly every mutation
-			data = pack(text)
+			data = configmap.Pack(text)
 		}
 		if _, err := decode(data); err != nil {
 			if !strings.HasPrefix(err.Error(), "the data ") {

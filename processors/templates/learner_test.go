@@ -26,6 +26,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/configmap"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 	"k8s.io/autoscaler/cluster-autoscaler/test/fixture"
@@ -176,7 +177,7 @@ func TestFormatVersion1StillOpensWithEveryField(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	stored, err := decode(pack(golden))
+	stored, err := decode(configmap.Pack(golden))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -184,7 +185,7 @@ func TestFormatVersion1StillOpensWithEveryField(t *testing.T) {
 		t.Errorf("reading and writing again changed the data:\n%s", diff)
 	}
 
-	template, _ := learnOnce(t, pack(golden), nil)
+	template, _ := learnOnce(t, configmap.Pack(golden), nil)
 	node := template.Node
 	got := fmt.Sprintln(node.Status.Allocatable.Cpu(), node.Labels, template.OwnLabels, node.Spec.Taints[0].Key, node.Spec.Taints[1].Key,
 		template.Devices.Driver(fixture.NVIDIA).Count, template.Expected.Resources.Name("example.com/fpga", ""), template.GPUs,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -24,7 +25,18 @@ type Overrides struct {
 	byGroup map[string]*override
 	// reported holds each key's last problem, so that it is made once.
 	reported map[string]string
+	problems []OverrideProblem
 }
+
+// OverrideProblem is what is wrong with one key of the ConfigMap.
+type OverrideProblem struct {
+	Key, Text string
+	// Group is the id of the group that the key seems meant for, if any.
+	Group string
+}
+
+// OverrideProblems returns those that the last loop found. The list is immutable.
+func (l *Learner) OverrideProblems() []OverrideProblem { return l.overrides.problems }
 
 // NewOverrides reads the ConfigMap from current, which returns nil while there is none.
 func NewOverrides(current func() *corev1.ConfigMap, recorder record.EventRecorder) *Overrides {
@@ -58,10 +70,15 @@ func (o *Overrides) refresh(ctx context.Context, groups []*observed.Group) {
 	maps.DeleteFunc(o.entries, func(key string, _ *override) bool { _, ok := texts[key]; return !ok })
 
 	o.byGroup = map[string]*override{}
+	o.problems = nil
 	problems := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(texts)) {
 		problems[key] = o.apply(key, texts[key], groups)
-		if problems[key] != "" && problems[key] != o.reported[key] {
+		if problems[key] == "" {
+			continue
+		}
+		o.problems = append(o.problems, OverrideProblem{Key: key, Text: problems[key], Group: intendedGroup(key, texts[key], groups)})
+		if problems[key] != o.reported[key] {
 			klog.FromContext(ctx).Info(problems[key], "configMap", klog.KObj(object))
 			o.recorder.Event(object, corev1.EventTypeWarning, "TemplateOverrideInvalid", problems[key])
 		}
@@ -81,7 +98,7 @@ func (o *Overrides) apply(key, text string, groups []*observed.Group) (problem s
 			o.entries[key] = parsed
 		}
 	}
-	name := strings.TrimSuffix(strings.TrimSuffix(key, ".yaml"), ".yml")
+	name := nameInKey(key)
 	if entry == nil {
 		return fmt.Sprintf("The override for group %s is ignored: %v", name, err)
 	}
@@ -101,6 +118,24 @@ func (o *Overrides) apply(key, text string, groups []*observed.Group) (problem s
 	o.byGroup[group.ID()] = entry
 	if err != nil {
 		return fmt.Sprintf("Group %s keeps its last good override: %v", group.Name(), err)
+	}
+	return ""
+}
+
+func nameInKey(key string) string {
+	return strings.TrimSuffix(strings.TrimSuffix(key, ".yaml"), ".yml")
+}
+
+var groupField = regexp.MustCompile(`(?m)^group:\s*["']?([^\s"']+)`)
+
+// intendedGroup also reads an entry that does not parse.
+func intendedGroup(key, text string, groups []*observed.Group) (id string) {
+	name := nameInKey(key)
+	if field := groupField.FindStringSubmatch(text); field != nil {
+		name = field[1]
+	}
+	if named := groupsCalled(groups, name); len(named) > 0 {
+		return named[0].ID()
 	}
 	return ""
 }

@@ -32,7 +32,7 @@ const (
 var anyVersionKey = regexp.MustCompile(`^templates\.v\d+\.`)
 
 const (
-	// statusHeadroom lets the status and the checkpoints grow in a ConfigMap that holds templates too.
+	// statusHeadroom holds the history of decisions, and lets the status and the checkpoints grow beside the templates.
 	statusHeadroom = 256 << 10
 	// recheckInterval is how soon stored data comes back after someone deletes or damages it, and a request to forget is seen.
 	recheckInterval = 30 * time.Second
@@ -165,7 +165,7 @@ func place(object *corev1.ConfigMap, stored document) (notes []string, err error
 		object.BinaryData[setAsideKey] = old
 		notes = append(notes, fmt.Sprintf("unreadable data was moved to key %s: %v", setAsideKey, err))
 	}
-	room := corev1.MaxSecretSize - statusHeadroom
+	room := corev1.MaxSecretSize - statusHeadroom + len(object.BinaryData[configmap.DecisionsKey])
 	for _, value := range object.Data {
 		room -= len(value)
 	}
@@ -186,7 +186,7 @@ func place(object *corev1.ConfigMap, stored document) (notes []string, err error
 
 // fit encodes the document within the room. Groups at zero have first claim, as they cannot be learned again.
 func fit(stored document, room int) (data []byte, left []string) {
-	if data, unpacked := encode(stored); len(data) <= room && unpacked <= maxDecodedSize {
+	if data, unpacked := encode(stored); len(data) <= room && unpacked <= configmap.MaxUnpackedSize {
 		return data, nil
 	}
 	all := stored.Groups
@@ -206,7 +206,7 @@ func fit(stored document, room int) (data []byte, left []string) {
 	for _, id := range slices.SortedFunc(maps.Keys(all), byPriority) {
 		// Learned templates compress better together than apart, so their sizes alone are a safe bound.
 		alone, text := encode(document{Groups: map[string]*learnedTemplate{id: all[id]}})
-		if len(alone) <= room && unpacked+text <= maxDecodedSize {
+		if len(alone) <= room && unpacked+text <= configmap.MaxUnpackedSize {
 			stored.Groups[id] = all[id]
 			room -= len(alone)
 			unpacked += text

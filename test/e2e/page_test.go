@@ -3,84 +3,112 @@
 package e2e
 
 import (
-	"context"
-	"html"
+	"fmt"
 	"os"
-	"os/exec"
-	"regexp"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"k8s.io/autoscaler/cluster-autoscaler/test/internal/rig"
 )
 
-// browse returns a page's DOM as Chromium has built it.
-func browse(t *testing.T, url string, flags ...string) string {
-	t.Helper()
-	flags = append(flags, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
-		"--disable-background-networking", "--disable-sync",
-		"--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--enable-logging=stderr", "--user-data-dir="+t.TempDir())
-	if os.Geteuid() == 0 {
-		flags = append(flags, "--no-sandbox") // it does not start as root otherwise
+// want checks the page's words, and that none of them is off the screen, on a phone and on a desktop.
+// With -artifacts it saves a picture at each width.
+func (b *browser) want(name string, parts ...string) {
+	b.t.Helper()
+	for _, width := range []int{390, 1280} {
+		b.resize(width, 1500)
+		text := b.text()
+		for _, part := range parts {
+			if !strings.Contains(text, part) {
+				b.t.Errorf("at %d px, page %s lacks %q:\n%s", width, name, part, text)
+			}
+		}
+		if cut := b.eval(`[...document.querySelectorAll('body *')].filter(e => e.getBoundingClientRect().right > innerWidth + 1 ||
+			e.tagName == 'SECTION' && e.scrollWidth > e.clientWidth).map(e => e.innerText).slice(-3).join(' | ')`); cut != "" {
+			b.t.Errorf("at %d px, page %s has this off the screen: %.300s", width, name, cut)
+		}
+		b.screenshot(filepath.Join(b.t.ArtifactDir(), fmt.Sprintf("%s-%d.png", name, width)))
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
-	var log strings.Builder
-	cmd := exec.CommandContext(ctx, "chromium", append(flags, "--dump-dom", url)...)
-	cmd.Stderr = &log
-	cmd.WaitDelay = 10 * time.Second
-	dom, err := cmd.Output()
-	// The console names whatever the page's security policy has blocked, such as a request or its own style sheet.
-	if err != nil || strings.Contains(log.String(), ":CONSOLE") {
-		t.Fatalf("chromium on %s: %v\n%s", url, err, &log)
-	}
-	return string(dom)
 }
 
 // With SCREENSHOT set to a file's absolute path, this case also takes the README's picture.
 func TestStatusPageInChromium(t *testing.T) {
-	if _, err := exec.LookPath("chromium"); err != nil {
-		t.Skip("THE STATUS PAGE WAS NOT TESTED IN A BROWSER: there is no chromium on PATH")
-	}
+	b := openBrowser(t)
 	c := start(t)
-	c.AddPool(rig.Pool{Name: "cpu", Min: 2, Max: 10, Nodes: 5})
+	c.AddPool(rig.Pool{Name: "cpu", Min: 2, Max: 10, Nodes: 3})
 	c.AddPool(rig.Pool{Name: "h100", Machine: rig.H100, Max: 8, Nodes: 3, Devices: 8, Boot: 3 * time.Second, DriverLag: time.Hour})
 	c.AddPool(rig.Pool{Name: "inference", Machine: rig.H100, Max: 2, Nodes: 2, PluginGPUs: 8})
 	c.Deploy(rig.App{Name: "train", Replicas: 3, Devices: 8})
 	c.Deploy(rig.App{Name: "serve", Replicas: 2, PluginGPUs: 6, Pool: "inference"})
+	c.Deploy(rig.App{Name: "web", Replicas: 3, CPU: "8", Pool: "cpu"})
 	c.WaitRunning("train", 3)
 	c.WaitRunning("serve", 2)
+	c.WaitRunning("web", 3)
 	a := c.Autoscale(rig.QuickScaleDown()...)
-	c.Eventually(30*time.Second, "the idle nodes go", func() bool { return len(c.Nodes("cpu")) == 2 })
+	awaitAnswer(t, a, "decisions", "Done cpu")
+	b.open(a.StatusURL)
+	b.want("well", "All is well", "s ago")
+
+	// What follows is shown by a successor, which has only the status ConfigMap to write to.
+	a.Kill()
+	a = c.Autoscale(rig.QuickScaleDown()...)
 	c.Scale("train", 5)
 	c.Deploy(rig.App{Name: "etl", Replicas: 3, CPU: "200"})
 	awaitAnswer(t, a, "status", "h100-3 h100 Starting", "h100-4 h100 Starting", "3 pods Refused", "2 pods Waiting")
-
-	var flags []string
+	b.open(a.StatusURL)
+	b.want("status", "1 thing needs attention", "No group takes 3 pods", "It asks for 200 cpu", "36 of 56", "8 devices of "+rig.Driver,
+		"In progress", "Decided to grow group h100", "Done", "Decided to remove node cpu-")
 	if path := os.Getenv("SCREENSHOT"); path != "" {
-		flags = []string{"--screenshot=" + path, "--window-size=1280,940", "--hide-scrollbars"}
+		b.resize(1280, 1000)
+		b.screenshot(path)
 	}
-	page := browse(t, a.StatusURL, flags...)
-	for _, part := range []string{
-		`<meter value="36" max="56"></meter>36 of 56`, `<path class="main" d="M0.00 50.00H`, "8 devices of " + rig.Driver,
-		"Decided to grow group h100 from 3 to 5 for 2 pods",
-		"Decided to remove node cpu-",
-		"2 Insufficient cpu, 1 max node group size reached",
-	} {
-		if !strings.Contains(page, part) {
-			t.Errorf("the page lacks %q:\n%s", part, page)
-		}
+	if charts := b.eval(`String(document.querySelectorAll('svg path.main[d^=M]').length)`); charts != "3" {
+		t.Errorf("%s of 3 groups have a chart", charts)
 	}
-	for text, want := range map[string]string{"h100-3": "<h1>Node h100-3</h1>", "h100": "<h1>Group h100</h1>", "3 pods": "default/etl-"} {
-		link := regexp.MustCompile(`<a href="([^"]+)">` + text + `</a>`).FindStringSubmatch(page)
-		if link == nil || !strings.Contains(browse(t, a.StatusURL+html.UnescapeString(link[1])), want) {
-			t.Errorf("the link %q does not lead to %q", link, want)
-		}
+	followEveryLink(b, a.StatusURL)
+
+	b.click("No group takes 3 pods")
+	b.want("pod", "Insufficient cpu It asks for 200 cpu, and a new node has 64 free", "It would not fit a new node anyway")
+	b.click("h100")
+	b.want("group", "Group h100", "1.967 TiB")
+	b.search("WEB")
+	b.want("search", "default/web-", "It is on node cpu-", "Decided to remove node cpu-")
+	b.navigate(`[...document.links].findLast(a => a.innerText.startsWith('cpu-')).click()`)
+	b.want("removed-node", "The autoscaler removed it at", "of its cpu was requested")
+	b.navigate(`document.querySelector('a[href^="decision?"]').click()`)
+	b.want("decision", "Done", "default/web-")
+	b.navigate(`document.querySelector('a[href^="pod?"]').click()`)
+	b.want("evicted-pod", "It no longer exists. It was evicted from node cpu-")
+	b.open(a.StatusURL + "nodes?group=h10")
+	b.want("mistyped", `No group has the name or id "h10"; there are: cpu, h100, inference`)
+	b.open(a.StatusURL + "no/such/page")
+	b.click("Back to the status")
+	b.want("back", "needs attention")
+
+	c.Deploy(rig.App{Name: "queued-" + strings.Repeat("long", 12), Replicas: 1, Edit: func(p *corev1.PodTemplateSpec) {
+		p.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: "kueue.x-k8s.io/admission"}}
+	}})
+	c.Deploy(rig.App{Name: "unclaimed", Replicas: 1, Edit: func(p *corev1.PodTemplateSpec) {
+		p.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: new("typo")}}
+	}})
+	c.Deploy(rig.App{Name: "batch", Replicas: 1, Edit: func(p *corev1.PodTemplateSpec) { p.Spec.SchedulerName = "volcano" }})
+	if _, err := c.Kube.CoreV1().Nodes().PatchStatus(t.Context(), "inference-0", fmt.Appendf(nil,
+		`{"status": {"conditions": [{"type": "Ready", "status": "False", "message": "PLEG is not healthy", "lastTransitionTime": %q}]}}`,
+		metav1.Now().UTC().Format(time.RFC3339))); err != nil {
+		t.Fatal(err)
 	}
+	awaitAnswer(t, a, "status", "1 node is not ready: inference-0", "kueue.x-k8s.io/admission", "ResourceClaimTemplate typo", "volcano")
+	b.click("Status")
+	b.want("troubles", "2 things need attention", "PLEG is not healthy", "1 ready, 1 unready")
+	b.click("Pending pods")
+	b.want("pods", "scheduling gate kueue.x-k8s.io/admission", "ResourceClaimTemplate typo", "scheduler volcano")
+	b.click("Nodes")
+	b.want("nodes", "inference-0", "PLEG is not healthy")
 
 	// A NodePool's labels reach the template unchecked.
 	const markup = `<img src=x onerror="document.title='broken'"><script>document.body.remove()</script>`
@@ -91,9 +119,31 @@ func TestStatusPageInChromium(t *testing.T) {
 		Taints: []corev1.Taint{{Key: "odd", Effect: corev1.TaintEffectNoSchedule}},
 	})
 	awaitAnswer(t, a, "groups", "odd")
-	page = browse(t, a.StatusURL+"group?name=odd")
-	if asText := strings.NewReplacer("<", "&lt;", ">", "&gt;").Replace(markup); !strings.Contains(page, "<td>"+asText+"</td>") ||
-		strings.Contains(page, "<img") || strings.Contains(page, "<script") {
-		t.Errorf("the label did not stay text:\n%s", page)
+	b.open(a.StatusURL + "group?name=odd")
+	b.want("markup", markup)
+	b.search(markup)
+	b.want("markup-search", markup)
+}
+
+// followEveryLink goes two links deep from the open page, and returns to it.
+func followEveryLink(b *browser, home string) {
+	b.t.Helper()
+	const links = `[...document.links].map(a => a.href).join(' ')`
+	seen, next := map[string]bool{}, strings.Fields(b.eval(links))
+	for depth := range 2 {
+		current := next
+		next = nil
+		for _, url := range current {
+			if seen[url] {
+				continue
+			}
+			seen[url] = true
+			b.open(url)
+			if status := b.eval(`String(performance.getEntriesByType('navigation')[0].responseStatus)`); status != "200" {
+				b.t.Errorf("%s, %d links from the status, gave %s: %s", url, depth+1, status, b.text())
+			}
+			next = append(next, strings.Fields(b.eval(links))...)
+		}
 	}
+	b.open(home)
 }

@@ -25,8 +25,9 @@ type GroupState struct {
 	Healthy bool
 	// Upcoming counts nodes that are ordered, not registered, and still expected.
 	Upcoming int
-	// Backoff is the failure that the group is backed off for, or nil.
-	Backoff *cloudprovider.Failure
+	// Backoff is the failure that the group is backed off for until BackoffUntil, or nil.
+	Backoff      *cloudprovider.Failure
+	BackoffUntil time.Time
 	// ScalingUp holds until every ordered node has been delivered or given up.
 	ScalingUp bool
 }

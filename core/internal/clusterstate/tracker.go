@@ -142,6 +142,7 @@ func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets
 	state.ScalingUp = h.orders.expected() > 0
 	if h.backoff.Active(now) {
 		state.Backoff = new(h.failure)
+		state.BackoffUntil = h.backoff.Until()
 	}
 	floor := promised - state.LongUnregistered - h.orders.expected() - arriving
 	state.Healthy = tolerable(floor-state.Ready-state.Suspended, state.Registered()-state.BeingDeleted, t.options)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	resourcelisters "k8s.io/client-go/listers/resource/v1"
 
@@ -34,19 +35,24 @@ import (
 // Sources are what a board needs besides the loops.
 type Sources struct {
 	Options config.Options
-	// Pods and Claims are read on request, so that a loop pays nothing for bound pods. Claims is nil without DRA.
-	Pods   corelisters.PodLister
-	Claims resourcelisters.ResourceClaimLister
-	Filter processors.PodListProcessor
-	// Layers is called only while a loop is published.
-	Layers func(*observed.Group) templates.Layers
+	// The listers are read on request, so that a loop pays nothing for them. Without DRA, all but Pods are nil.
+	Pods    corelisters.PodLister
+	Claims  resourcelisters.ResourceClaimLister
+	Classes resourcelisters.DeviceClassLister
+	Slices  resourcelisters.ResourceSliceLister
+	Filter  processors.PodListProcessor
+	Selects func(ctx context.Context, selectors []resourcev1.DeviceSelector, driver string, device *resourcev1.Device) (bool, error)
+	// These are called only while a loop is published.
+	Layers           func(*observed.Group) templates.Layers
+	OverrideProblems func() []templates.OverrideProblem
 }
 
 // Board holds the last loop. The loop's goroutine publishes, and any other may read.
 type Board struct {
-	sources Sources
-	current atomic.Pointer[view]
-	journal journal
+	sources  Sources
+	current  atomic.Pointer[view]
+	journal  journal
+	interval time.Duration
 }
 
 // NewBoard returns a board that has nothing to show until the first loop has ended.
@@ -54,11 +60,15 @@ func NewBoard(sources Sources) *Board {
 	return &Board{sources: sources, journal: journal{standing: map[proposalKey]*proposal{}}}
 }
 
+// ExpectLoops gives the longest pause between two loops, by which a stall is judged.
+func (b *Board) ExpectLoops(interval time.Duration) { b.interval = interval }
+
 // view is one loop. It is immutable, and so is all that is read through it. Of the plans' pods, only the API object
 // may be read, and of their groups only the name and id.
 type view struct {
 	*Sources
-	at time.Time
+	at       time.Time
+	interval time.Duration
 	// halted says why nothing was planned, and failure why the latest loop failed.
 	halted, failure string
 	groups          []*group
@@ -70,13 +80,17 @@ type view struct {
 	decisions []Decision
 	objects   []custom.Report
 	gangs     []*gangs.Status
+
+	overrideProblems []templates.OverrideProblem
 	// coolingDown keeps removals from starting. It ends at quietUntil, or has another cause if that is past.
 	coolingDown bool
 	quietUntil  time.Time
 
-	// outlooks are those of pods, and placeholders those of buffers' replicas.
-	outlooks, placeholders func() []*outlook
-	gpus                   func() map[*node]GPUs
+	// outlooks are those of the pods that were planned for, unbound adds all others without a node, and placeholders are
+	// those of buffers' replicas.
+	outlooks, unbound, placeholders func() []*outlook
+	sharedSlices                    func() []*resourcev1.ResourceSlice
+	gpus                            func() map[*node]GPUs
 }
 
 type group struct {
@@ -89,6 +103,9 @@ type group struct {
 	layers           templates.Layers
 	quietUntil       time.Time
 	history          []Sample
+	// free is what a new node has for pods. It needs a template.
+	free             func() corev1.ResourceList
+	overrideProblems []string
 	// order is this loop's, and refusal the provider's answer to it.
 	order    *scaleup.Order
 	refusal  error
@@ -98,7 +115,9 @@ type group struct {
 type node struct {
 	*corev1.Node
 	observed.Readiness
-	group   *group
+	group *group
+	// gpus are the most that it has shown, in these devices. They are paid for after a driver has withdrawn them too.
+	gpus    int
 	devices devices.Inventory
 	// going means that its removal began before this loop, and chosen that it begins in this one.
 	going, chosen bool
@@ -118,6 +137,7 @@ func (b *Board) Publish(ctx context.Context, loop *iteration.Record) {
 	v := &view{
 		Sources:     &b.sources,
 		at:          loop.Cluster.Now,
+		interval:    b.interval,
 		halted:      string(loop.Halt),
 		pending:     loop.Pending.Pods,
 		scaleUp:     loop.ScaleUp,
@@ -128,8 +148,10 @@ func (b *Board) Publish(ctx context.Context, loop *iteration.Record) {
 	if loop.Halt == iteration.Unhealthy {
 		v.halted = "Too many nodes are unready."
 	}
+	v.overrideProblems = v.OverrideProblems()
 	v.addGroups(loop, last)
 	v.addNodes(loop)
+	v.rememberGPUs(last)
 	all := sync.OnceValue(v.findOutlooks)
 	those := func(placeholders bool) func() []*outlook {
 		return sync.OnceValue(func() []*outlook {
@@ -140,8 +162,11 @@ func (b *Board) Publish(ctx context.Context, loop *iteration.Record) {
 	}
 	v.outlooks = those(false)
 	v.placeholders = those(true)
+	v.unbound = sync.OnceValue(v.findUnbound)
+	v.sharedSlices = sync.OnceValue(v.findSharedSlices)
 	v.gpus = sync.OnceValue(v.countGPUs)
-	v.decisions = b.journal.record(ctx, loop, last, v)
+	b.journal.record(ctx, loop, last, v)
+	v.decisions = b.journal.all()
 	b.current.Store(v)
 }
 
@@ -158,6 +183,7 @@ func (b *Board) Fail(err error) {
 		v = *last
 	}
 	v.failure = err.Error()
+	v.decisions = b.journal.all()
 	b.current.Store(&v)
 }
 
@@ -175,6 +201,7 @@ func (v *view) addGroups(loop *iteration.Record, last *view) {
 			err:     seen.Err,
 			state:   loop.State.Groups[id], template: loop.Templates[id], layers: v.Layers(seen), quietUntil: loop.ScaleDown.QuietUntil[id],
 		}
+		g.free = sync.OnceValue(func() corev1.ResourceList { return freeOnNewNode(g.template) })
 		if before := last.byID[id]; before != nil {
 			g.history = before.history
 			if g.err != nil {
@@ -184,6 +211,11 @@ func (v *view) addGroups(loop *iteration.Record, last *view) {
 		g.history = extend(g.history, Sample{Time: v.at, Min: g.min, Max: g.max, Target: g.target, Ready: g.state.Ready})
 		v.groups = append(v.groups, g)
 		v.byID[id] = g
+	}
+	for _, problem := range v.overrideProblems {
+		if g := v.byID[problem.Group]; g != nil {
+			g.overrideProblems = append(g.overrideProblems, problem.Text)
+		}
 	}
 	for _, order := range loop.ScaleUp.Orders {
 		g := v.byID[order.Group.ID()]

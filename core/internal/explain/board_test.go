@@ -52,7 +52,8 @@ func largeLoop(nodes int) (*Board, *iteration.Record) {
 	}
 	return NewBoard(Sources{
 		Options: config.Default(), Pods: corelisters.NewPodLister(pods),
-		Layers: func(*observed.Group) templates.Layers { return templates.Layers{} },
+		Layers:           func(*observed.Group) templates.Layers { return templates.Layers{} },
+		OverrideProblems: func() []templates.OverrideProblem { return nil },
 	}), loop
 }
 

@@ -35,6 +35,25 @@ func (g *GPUs) cell() document.Cell {
 	return document.Cell{Text: fmt.Sprintf("%v of %d", g.InUse, g.PaidFor), Meter: &document.Meter{Value: g.InUse, Max: float64(g.PaidFor)}}
 }
 
+// rememberGPUs keeps what a node showed in the last loop if a driver has withdrawn GPUs. A plugin's lower count is believed,
+// since time slices count as GPUs until their labels come.
+func (v *view) rememberGPUs(last *view) {
+	drivers := gpu.Drivers(v.Options.GPUDrivers)
+	for i := range v.nodes {
+		n := &v.nodes[i]
+		before := last.node(n.Name)
+		if before != nil && before.Node == n.Node && len(before.devices)+len(n.devices) == 0 {
+			n.gpus = before.gpus
+			continue
+		}
+		n.gpus = drivers.Count(n.Node, n.devices, 0)
+		if before != nil && before.UID == n.UID && before.gpus > n.gpus && (n.gpus == 0 || len(before.devices) > 0) {
+			n.gpus = before.gpus
+			n.devices = before.devices
+		}
+	}
+}
+
 // countGPUs has an entry for each node with GPUs.
 func (v *view) countGPUs() map[*node]GPUs {
 	drivers := gpu.Drivers(v.Options.GPUDrivers)
@@ -42,8 +61,8 @@ func (v *view) countGPUs() map[*node]GPUs {
 	all := map[*node]GPUs{}
 	for i := range v.nodes {
 		n := &v.nodes[i]
-		paid := drivers.Count(n.Node, n.devices, 0)
-		if g := n.group; g != nil && g.template != nil &&
+		paid := n.gpus
+		if g := n.group; g != nil && g.template != nil && g.template.GPUs > 0 &&
 			observed.SameInstanceType(n.Node, g.template.Node.Labels[corev1.LabelInstanceTypeStable]) {
 			paid = g.template.GPUs
 		}

@@ -9,6 +9,9 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"k8s.io/autoscaler/cluster-autoscaler/core/document"
 	"k8s.io/autoscaler/cluster-autoscaler/processors/templates"
 )
@@ -21,12 +24,15 @@ type GroupSize struct {
 	Max    int    `json:"max"`
 	Target int    `json:"target"`
 	// Planned is the target once the last loop's plans are carried out.
-	Planned  int    `json:"planned"`
-	Ready    int    `json:"ready"`
-	Starting int    `json:"starting"`
-	Upcoming int    `json:"upcoming"`
-	GPUs     GPUs   `json:"gpus,omitzero"`
-	Trouble  string `json:"trouble,omitempty"`
+	Planned  int  `json:"planned"`
+	Ready    int  `json:"ready"`
+	Starting int  `json:"starting"`
+	Upcoming int  `json:"upcoming"`
+	Unready  int  `json:"unready"`
+	GPUs     GPUs `json:"gpus,omitzero"`
+	// Trouble is what keeps it from growing, and any fault in its override.
+	Trouble      string    `json:"trouble,omitempty"`
+	BackoffUntil time.Time `json:"backoffUntil,omitzero"`
 	// History has each change of the last hour, after the size that held before.
 	History []Sample `json:"history"`
 }
@@ -36,7 +42,8 @@ type Group struct {
 	GroupSize
 	Time time.Time `json:"time"`
 	// Template is nil for a group about which too little is known.
-	Template *Template `json:"template"`
+	Template  *Template   `json:"template"`
+	Decisions []*Decision `json:"decisions,omitempty"`
 }
 
 // Template is what a group's next node will look like.
@@ -58,7 +65,7 @@ func (g *group) trouble() string {
 	case !g.state.Healthy:
 		return "too many of its nodes are unready or missing"
 	case g.state.Backoff != nil:
-		return "it is backed off: " + g.state.Backoff.Error()
+		return "it is backed off until " + clock(g.state.BackoffUntil) + ": " + g.state.Backoff.Error()
 	case g.template == nil:
 		return "it has no template"
 	}
@@ -67,9 +74,11 @@ func (g *group) trouble() string {
 
 func (v *view) sizeOf(g *group) GroupSize {
 	size := GroupSize{
-		Name: g.name, ID: g.id, Min: g.min, Max: g.max, Target: g.target, Planned: g.wanted(), Trouble: g.trouble(), History: g.history,
-		Ready: g.state.Ready, Starting: g.state.NotStarted, Upcoming: g.state.Upcoming,
+		Name: g.name, ID: g.id, Min: g.min, Max: g.max, Target: g.target, Planned: g.wanted(), History: g.history,
+		Ready: g.state.Ready, Starting: g.state.NotStarted, Upcoming: g.state.Upcoming, Unready: g.state.Unready,
+		BackoffUntil: g.state.BackoffUntil,
 	}
+	size.Trouble = strings.TrimSpace(sentence(g.trouble()) + " " + strings.Join(g.overrideProblems, " "))
 	for n, gpus := range v.gpus() {
 		if n.group == g {
 			size.GPUs.add(gpus)
@@ -104,6 +113,7 @@ func (v *view) explainGroup(name string) (document.Document, error) {
 		return nil, err
 	}
 	d := &Group{GroupSize: v.sizeOf(g), Time: v.at}
+	d.Decisions = latest(v.decisionsWhere(func(d *Decision) bool { return d.GroupID == g.id || d.GroupID == "" && d.Group == g.name }))
 	if t := g.template; t != nil {
 		d.Template = &Template{Parts: g.layers.Parts(t), VacantSince: t.EmptySince, Override: templates.OverrideText(g.id, t)}
 		for _, daemon := range t.DaemonPods {
@@ -123,6 +133,23 @@ func (s GroupSize) targetText() string {
 	return fmt.Sprint(s.Target)
 }
 
+func (s GroupSize) nodesText() string {
+	text := fmt.Sprint(s.Ready, " ready")
+	add := func(nodes int, state string) {
+		if nodes > 0 {
+			text += fmt.Sprint(", ", nodes, " ", state)
+		}
+	}
+	add(s.Unready, "unready")
+	add(s.Starting, "starting")
+	add(s.Upcoming, "ordered")
+	return text
+}
+
+func (s GroupSize) nodesCell() document.Cell {
+	return document.Cell{Text: s.nodesText(), Link: "nodes?" + url.Values{"group": {s.ID}}.Encode()}
+}
+
 func (s GroupSize) historyCell(now time.Time) document.Cell {
 	byTarget := func(a, b Sample) int { return cmp.Compare(a.Target, b.Target) }
 	text := fmt.Sprint(s.Target)
@@ -136,23 +163,19 @@ var notInKeys = regexp.MustCompile(`[^-\w]+`)
 
 // Sections implements document.Document.
 func (d *Group) Sections() []document.Section {
-	nodes := document.Cell{
-		Text: fmt.Sprintf("%d ready, %d starting, %d on their way", d.Ready, d.Starting, d.Upcoming),
-		Link: "nodes?" + url.Values{"group": {d.ID}}.Encode(),
-	}
-	head := document.Section{Title: "Group " + d.Name, Facts: []document.Fact{
+	decisions := decisionSections(d.Decisions, url.Values{"group": {d.ID}})
+	head := document.Section{Title: "Group " + d.Name, Alert: d.Trouble, Facts: []document.Fact{
 		fact("Id", d.ID),
 		fact("Target", d.targetText()),
 		fact("Bounds", fmt.Sprintf("%d to %d", d.Min, d.Max)),
-		{Name: "Nodes", Cell: nodes},
+		{Name: "Nodes", Cell: d.nodesCell()},
 		{Name: "GPUs in use", Cell: d.GPUs.cell()},
 		{Name: "Target, last hour", Cell: d.historyCell(d.Time)},
-		fact("Trouble", d.Trouble),
 		fact("As of", clock(d.Time)),
 	}}
 	if d.Template == nil {
 		head.Lines = []string{"It has no template, and cannot grow until it has had a node or an override gives its CPU and memory."}
-		return []document.Section{head}
+		return append([]document.Section{head}, decisions...)
 	}
 	parts := document.Section{
 		Title:   "Template",
@@ -173,6 +196,9 @@ func (d *Group) Sections() []document.Section {
 		if provided == value {
 			provided = ""
 		}
+		if name := corev1.ResourceName(part.Name); part.Kind == "resource" {
+			value, provided = readable(name, value), readable(name, provided)
+		}
 		parts.Rows = append(parts.Rows, []document.Cell{
 			{Text: part.Kind},
 			{Text: part.Name},
@@ -185,5 +211,14 @@ func (d *Group) Sections() []document.Section {
 	for line := range strings.Lines(d.Template.Override) {
 		entry += "  " + line
 	}
-	return []document.Section{head, parts, {Title: "As an override, for the ConfigMap's data", Verbatim: entry}}
+	override := document.Section{Title: "As an override, for the ConfigMap's data", Verbatim: entry}
+	return slices.Concat([]document.Section{head}, decisions, []document.Section{parts, override})
+}
+
+// readable leaves a text as it is unless it is a quantity.
+func readable(name corev1.ResourceName, text string) string {
+	if amount, err := resource.ParseQuantity(text); err == nil {
+		return amountText(name, amount)
+	}
+	return text
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"k8s.io/autoscaler/cluster-autoscaler/core/document"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
@@ -23,7 +22,11 @@ type List[T any] struct {
 	Pages int `json:"pages"`
 	Items []T `json:"items"`
 
-	title   string
+	title string
+	tone  document.Tone
+	// empty stands in for the rows, and links follow them.
+	empty   string
+	links   []document.Cell
 	columns []string
 	row     func(T) []document.Cell
 	paging
@@ -49,7 +52,7 @@ func paginate[S, T any](p paging, all []S, describe func(S) T) *List[T] {
 
 // Sections implements document.Document.
 func (l *List[T]) Sections() []document.Section {
-	section := document.Section{Title: l.title, Columns: l.columns}
+	section := document.Section{Title: l.title, Tone: l.tone, Columns: l.columns}
 	for _, item := range l.Items {
 		section.Rows = append(section.Rows, l.row(item))
 	}
@@ -61,7 +64,7 @@ func (l *List[T]) Sections() []document.Section {
 	}
 	switch first := (l.Page-1)*l.size + 1; {
 	case l.Total == 0:
-		section.Lines = []string{"None."}
+		section.Lines = []string{cmp.Or(l.empty, "None.")}
 	case l.Pages > 1:
 		section.Title += fmt.Sprintf(" (%d to %d of %d)", first, first+len(l.Items)-1, l.Total)
 	}
@@ -75,19 +78,26 @@ func (l *List[T]) Sections() []document.Section {
 		offer("Next", l.Page+1)
 		offer("Last", l.Pages)
 	}
+	section.Links = append(section.Links, l.links...)
 	return []document.Section{section}
+}
+
+// unlessEmpty keeps the first screen to what there is to see.
+func (l *List[T]) unlessEmpty() []document.Section {
+	if l.Total == 0 {
+		return nil
+	}
+	return l.Sections()
 }
 
 func (v *view) listGroups(query url.Values, size int) *List[GroupSize] {
 	l := paginate(paging{"groups", query, size}, v.groups, v.sizeOf)
 	l.title = "Groups"
-	l.columns = []string{"Group", "Target", "Bounds", "Ready", "Starting", "On their way", "Target, last hour", "GPUs in use", "Trouble"}
+	l.columns = []string{"Group", "Target", "Bounds", "Nodes", "Target, last hour", "GPUs in use", "Trouble"}
 	l.row = func(g GroupSize) []document.Cell {
-		name := link("group", g.ID)
-		name.Text = g.Name
 		return []document.Cell{
-			name, {Text: g.targetText()}, {Text: fmt.Sprintf("%d to %d", g.Min, g.Max)}, document.Number(g.Ready),
-			document.Number(g.Starting), document.Number(g.Upcoming), g.historyCell(v.at), g.GPUs.cell(), {Text: g.Trouble},
+			groupLink(g.Name, g.ID), {Text: g.targetText()}, {Text: fmt.Sprintf("%d to %d", g.Min, g.Max)}, g.nodesCell(),
+			g.historyCell(v.at), g.GPUs.cell(), {Text: g.Trouble},
 		}
 	}
 	return l
@@ -106,15 +116,19 @@ func (v *view) listNodes(query url.Values, size int) *List[*Node] {
 	l.title = "Nodes"
 	l.columns = []string{"Node", "Group", "State", "Outlook"}
 	if onlyWaiting {
-		l.title = "Nodes that lack devices or are starting"
+		l.title = "Nodes that are starting, unready or short of devices"
 		l.columns[3] = "Waits for"
+	} else if g, err := v.findGroup(name); err == nil {
+		l.title = "Nodes of group " + g.name
 	}
 	l.row = func(n *Node) []document.Cell {
-		last := n.Summary
-		if onlyWaiting {
-			last = strings.Join(n.Lacks, ", ")
+		last := document.Cell{Text: n.Summary, Note: n.Trouble}
+		if onlyWaiting && n.State == "Unready" {
+			last = document.Text(n.Trouble)
+		} else if onlyWaiting {
+			last = document.Text(strings.Join(n.Lacks, ", "))
 		}
-		return []document.Cell{link("node", n.Name), link("group", n.Group), {Text: n.State}, {Text: last}}
+		return []document.Cell{link("node", n.Name), link("group", n.Group), stateCell(n.State), last}
 	}
 	return l
 }
@@ -123,20 +137,20 @@ func (v *view) listNodes(query url.Values, size int) *List[*Node] {
 func (o *outlook) key() string { return digest.Of(o.summary) }
 
 func (v *view) listPods(query url.Values, size int) *List[*Pod] {
-	outlooks := v.outlooks()
-	if key := query.Get("reason"); key != "" {
-		reasons := v.reasons()
-		i := slices.IndexFunc(reasons, func(r []*outlook) bool { return r[0].key() == key })
-		outlooks = nil
-		if i >= 0 {
-			outlooks = reasons[i]
-		}
+	outlooks, key := v.unbound(), query.Get("reason")
+	if key != "" {
+		outlooks = slices.Concat(slices.DeleteFunc(byReason(outlooks), func(like []*outlook) bool { return like[0].key() != key })...)
 	}
 	l := paginate(paging{"pods", query, size}, outlooks, v.describePod)
 	l.title = "Pending pods"
+	l.links = []document.Cell{{Text: "By reason", Link: "reasons"}}
+	if key != "" {
+		l.title = "Pending pods with one reason"
+		l.empty = "No pod waits for this reason any more."
+	}
 	l.columns = []string{"Pod", "State", "Node", "Reason"}
 	l.row = func(p *Pod) []document.Cell {
-		return []document.Cell{link("pod", p.Name), {Text: p.State}, link("node", p.Node), {Text: p.Summary}}
+		return []document.Cell{link("pod", p.Name), stateCell(p.State), link("node", p.Node), {Text: p.Summary}}
 	}
 	return l
 }
@@ -151,10 +165,13 @@ type Reason struct {
 	Example string `json:"example"`
 }
 
-// reasons sorts the pending pods by summary, the most common first.
-func (v *view) reasons() [][]*outlook {
+// reasons has only the pods that the loop planned for.
+func (v *view) reasons() [][]*outlook { return byReason(v.outlooks()) }
+
+// byReason sorts pods by summary, the most common first.
+func byReason(outlooks []*outlook) [][]*outlook {
 	bySummary := map[string][]*outlook{}
-	for _, o := range v.outlooks() {
+	for _, o := range outlooks {
 		bySummary[o.summary] = append(bySummary[o.summary], o)
 	}
 	return slices.SortedFunc(maps.Values(bySummary), func(a, b []*outlook) int {
@@ -163,7 +180,7 @@ func (v *view) reasons() [][]*outlook {
 }
 
 func (v *view) listReasons(query url.Values, size int) *List[Reason] {
-	l := paginate(paging{"reasons", query, size}, v.reasons(), func(like []*outlook) Reason {
+	l := paginate(paging{"reasons", query, size}, byReason(v.unbound()), func(like []*outlook) Reason {
 		return Reason{Key: like[0].key(), State: like[0].state, Summary: like[0].summary, Pods: len(like), Example: nameOf(like[0].pod)}
 	})
 	l.title = "Pending pods by reason"
@@ -171,23 +188,10 @@ func (v *view) listReasons(query url.Values, size int) *List[Reason] {
 	l.row = func(r Reason) []document.Cell {
 		return []document.Cell{
 			{Text: count(r.Pods, "pod"), Link: "pods?reason=" + url.QueryEscape(r.Key)},
-			{Text: r.State},
+			stateCell(r.State),
 			link("pod", r.Example),
 			{Text: r.Summary},
 		}
-	}
-	return l
-}
-
-func (v *view) listDecisions(query url.Values, size int) *List[Decision] {
-	newestFirst := slices.Clone(v.decisions)
-	slices.Reverse(newestFirst)
-	l := paginate(paging{"decisions", query, size}, newestFirst, func(d Decision) Decision { return d })
-	l.title = "Recent decisions"
-	l.columns = []string{"UTC", "Kind", "Group", "About", "Decision"}
-	l.row = func(d Decision) []document.Cell {
-		about := cmp.Or(link("node", d.Node), link("pod", d.Pod), link("gang", d.Gang))
-		return []document.Cell{{Text: d.Time.UTC().Format(time.Stamp)}, {Text: d.Kind}, link("group", d.Group), about, {Text: d.Message}}
 	}
 	return l
 }

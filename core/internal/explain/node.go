@@ -1,9 +1,14 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
+	"net/url"
+	"slices"
 	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/core/document"
@@ -34,12 +39,22 @@ type Node struct {
 	PodsToMove  []string     `json:"podsToMove,omitempty"`
 	// WaitingPods are pending, and expected to run here.
 	WaitingPods []string `json:"waitingPods,omitempty"`
+	// Trouble says what is wrong with a node that is unready or degraded.
+	Trouble   string      `json:"trouble,omitempty"`
+	Decisions []*Decision `json:"decisions,omitempty"`
 }
 
 // Utilization is the requested share, from 0 to 1, of the resource that a node is judged by.
 type Utilization struct {
 	Resource string  `json:"resource"`
 	Value    float64 `json:"value"`
+}
+
+func (u *Utilization) text() string {
+	if u == nil {
+		return ""
+	}
+	return percent(u.Value) + " of " + u.Resource
 }
 
 var stateNames = map[observed.State]string{
@@ -50,7 +65,23 @@ var stateNames = map[observed.State]string{
 	observed.BeingDeleted: "BeingDeleted",
 }
 
-func (n *node) isWaiting() bool { return n.State == observed.NotStarted || n.Recovering || n.Degraded }
+func (n *node) isWaiting() bool {
+	return n.State == observed.NotStarted || n.State == observed.Unready || n.Recovering || n.Degraded
+}
+
+// ailment is empty unless the node is unready or degraded.
+func (n *node) ailment() string {
+	for _, c := range n.Status.Conditions {
+		if n.State == observed.Unready && c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue {
+			since := cmp.Or(clock(c.LastTransitionTime.Time), "it registered")
+			return strings.TrimSpace("It has not been ready since " + since + ". " + sentence(cmp.Or(c.Message, c.Reason)))
+		}
+	}
+	if lacks := lacksOf(n); len(lacks) > 0 && (n.State == observed.Unready || n.Degraded) {
+		return "It lacks " + strings.Join(lacks, ", ") + "."
+	}
+	return ""
+}
 
 func lacksOf(n *node) (lacks []string) {
 	for _, lack := range n.Lacks {
@@ -66,9 +97,8 @@ func (v *view) explainNode(name string) (document.Document, error) {
 	}
 	d := v.describeNode(n)
 	d.GPUs = v.gpus()[n]
-	for _, pod := range n.toMove {
-		d.PodsToMove = append(d.PodsToMove, nameOf(pod))
-	}
+	d.PodsToMove = namesOf(n.toMove)
+	d.Decisions = latest(v.decisionsWhere(func(d *Decision) bool { return d.Node == name }))
 	for _, o := range v.outlooks() {
 		if o.node == name {
 			d.WaitingPods = append(d.WaitingPods, nameOf(o.pod))
@@ -79,6 +109,7 @@ func (v *view) explainNode(name string) (document.Document, error) {
 
 func (v *view) describeNode(n *node) *Node {
 	d := &Node{Name: n.Name, Time: v.at, State: stateNames[n.State], Reason: int(n.kept.Reason), Lacks: lacksOf(n), UnneededSince: n.since}
+	d.Trouble = n.ailment()
 	if n.Recovering {
 		d.State = "Recovering"
 	} else if n.Degraded {
@@ -152,28 +183,14 @@ func (v *view) whyKept(n *node) string {
 
 // Sections implements document.Document.
 func (d *Node) Sections() []document.Section {
-	var used string
-	if d.Utilization != nil {
-		used = percent(d.Utilization.Value) + " of " + d.Utilization.Resource
-	}
-	sections := []document.Section{{Title: "Node " + d.Name, Lines: []string{d.Summary}, Facts: []document.Fact{
+	head := []document.Section{{Title: "Node " + d.Name, Alert: d.Trouble, Lines: []string{d.Summary}, Facts: []document.Fact{
 		{Name: "Group", Cell: link("group", d.Group)},
-		fact("State", d.State),
+		{Name: "State", Cell: stateCell(d.State)},
 		fact("To release it", d.Release),
 		fact("Lacks", strings.Join(d.Lacks, ", ")),
-		fact("Requested", used), {Name: "GPUs in use", Cell: d.GPUs.cell()},
+		fact("Requested", d.Utilization.text()), {Name: "GPUs in use", Cell: d.GPUs.cell()},
 		fact("Unneeded since", clock(d.UnneededSince)), fact("Can go at", clock(d.GoesAt)), fact("As of", clock(d.Time)),
 	}}}
-	add := func(title string, pods []string) {
-		section := document.Section{Title: title, Columns: []string{"Pod"}}
-		for _, pod := range pods {
-			section.Rows = append(section.Rows, []document.Cell{link("pod", pod)})
-		}
-		if len(pods) > 0 {
-			sections = append(sections, section)
-		}
-	}
-	add("Pods to move", d.PodsToMove)
-	add("Pods that wait for it", d.WaitingPods)
-	return sections
+	return slices.Concat(head, podSections("Pods to move", d.PodsToMove), podSections("Pods that wait for it", d.WaitingPods),
+		decisionSections(d.Decisions, url.Values{"search": {d.Name}}))
 }

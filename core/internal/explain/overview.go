@@ -15,15 +15,17 @@ type Overview struct {
 	Time   time.Time `json:"time"`
 	DryRun bool      `json:"dryRun"`
 	// Halted says why nothing is scaled, and Failure why the latest loop failed.
-	Halted       string           `json:"halted,omitempty"`
-	Failure      string           `json:"failure,omitempty"`
+	Halted  string `json:"halted,omitempty"`
+	Failure string `json:"failure,omitempty"`
+	// Troubles has no items while all is well.
+	Troubles     *List[Trouble]   `json:"troubles"`
 	Nodes        int              `json:"nodes"`
 	PendingPods  int              `json:"pendingPods"`
 	GPUs         GPUs             `json:"gpus"`
 	Groups       *List[GroupSize] `json:"groups"`
 	WaitingNodes *List[*Node]     `json:"waitingNodes"`
 	Reasons      *List[Reason]    `json:"reasons"`
-	Decisions    *List[Decision]  `json:"decisions"`
+	Decisions    *List[*Decision] `json:"decisions"`
 	Gangs        *List[*Gang]     `json:"gangs"`
 	Requests     *List[*Custom]   `json:"provisioningRequests"`
 }
@@ -31,8 +33,9 @@ type Overview struct {
 func (v *view) overview() *Overview {
 	const rows = 10
 	d := &Overview{
-		Time: v.at, DryRun: v.Options.DryRun, Halted: v.halted, Failure: v.failure, Nodes: len(v.nodes), PendingPods: len(v.outlooks()),
-		Groups: v.listGroups(nil, 2*rows), WaitingNodes: v.listNodes(url.Values{"waiting": {"true"}}, rows),
+		Time: v.at, DryRun: v.Options.DryRun, Halted: v.halted, Failure: v.failure, Nodes: len(v.nodes), PendingPods: len(v.unbound()),
+		Troubles: v.listTroubles(nil, rows),
+		Groups:   v.listGroups(nil, 2*rows), WaitingNodes: v.listNodes(url.Values{"waiting": {"true"}}, rows),
 		Reasons: v.listReasons(nil, rows), Decisions: v.listDecisions(nil, rows),
 		Gangs: v.listGangs(nil, rows), Requests: v.listObjects(apis.ProvisioningRequest, nil, rows),
 	}
@@ -44,18 +47,12 @@ func (v *view) overview() *Overview {
 
 // Sections implements document.Document.
 func (d *Overview) Sections() []document.Section {
-	head := document.Section{Title: "Status", Facts: []document.Fact{
+	totals := document.Section{Facts: []document.Fact{
 		{Name: "Nodes", Cell: document.Cell{Text: fmt.Sprint(d.Nodes), Link: "nodes"}},
 		{Name: "Pending pods", Cell: document.Cell{Text: fmt.Sprint(d.PendingPods), Link: "pods"}},
 		{Name: "GPUs in use, of those paid for", Cell: d.GPUs.cell()},
-		fact("Last loop", clock(d.Time)), fact("Nothing is scaled", d.Halted),
+		fact("Last loop", span(time.Since(d.Time))+" ago, at "+clock(d.Time)),
 	}}
-	sections := slices.Concat([]document.Section{head}, d.Groups.Sections(), d.WaitingNodes.Sections())
-	if d.Gangs.Total > 0 {
-		sections = append(sections, d.Gangs.Sections()...)
-	}
-	if d.Requests.Total > 0 {
-		sections = append(sections, d.Requests.Sections()...)
-	}
-	return slices.Concat(sections, d.Reasons.Sections(), d.Decisions.Sections())
+	return slices.Concat(d.Troubles.Sections(), []document.Section{totals}, d.Groups.Sections(), d.WaitingNodes.unlessEmpty(),
+		d.Gangs.unlessEmpty(), d.Requests.unlessEmpty(), d.Reasons.unlessEmpty(), d.Decisions.Sections())
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/core/document"
@@ -36,6 +35,8 @@ type Verdict struct {
 	Group   string   `json:"group"`
 	Fits    bool     `json:"fits"`
 	Reasons []string `json:"reasons,omitempty"`
+	// Details give the figures and names behind the reasons, or say why the pod would not fit a group that may not grow.
+	Details []string `json:"details,omitempty"`
 }
 
 // outlook is what the plan holds for one pending pod.
@@ -46,7 +47,8 @@ type outlook struct {
 	gang           string
 	verdicts       []scaleup.Verdict
 	// takenBy has a new node for the pod, even if that node fills the group.
-	takenBy *group
+	takenBy    *group
+	lacksClaim bool
 }
 
 func (v *view) findOutlooks() []*outlook {
@@ -81,6 +83,9 @@ func (v *view) findOutlooks() []*outlook {
 	}
 	for _, class := range v.scaleUp.Unhelped {
 		summary := "No group takes it: " + cmp.Or(report.Summarize(class.Verdicts), "there are none") + "."
+		for _, remark := range v.needsOf(class.Pods[0].Pod).remarks(class.Verdicts) {
+			summary += " " + remark
+		}
 		for _, pod := range class.Pods {
 			o := byName[nameOf(pod.Pod)]
 			o.verdicts = class.Verdicts
@@ -131,79 +136,31 @@ func (v *view) addPlacement(o *outlook, placement scaleup.Placement) {
 }
 
 func (v *view) explainPod(name string) (document.Document, error) {
-	if !strings.Contains(name, "/") {
-		name = metav1.NamespaceDefault + "/" + name
+	namespace, own, _ := strings.Cut(qualified(name), "/")
+	o := v.planned(namespace, own)
+	if o == nil {
+		pod, err := v.Pods.Pods(namespace).Get(own)
+		if err != nil {
+			return nil, fmt.Errorf("there is no pod %q", qualified(name))
+		}
+		o = v.outlookWithoutPlan(pod)
 	}
-	if i := slices.IndexFunc(v.outlooks(), func(o *outlook) bool { return nameOf(o.pod) == name }); i >= 0 {
-		return v.describePod(v.outlooks()[i]), nil
-	}
-	namespace, own, _ := strings.Cut(name, "/")
-	pod, err := v.Pods.Pods(namespace).Get(own)
-	if err != nil {
-		return nil, fmt.Errorf("there is no pod %q", name)
-	}
-	d := &Pod{
-		Name:    name,
-		Time:    v.at,
-		State:   "Ignored",
-		Summary: v.whyIgnored(pod),
-		Node:    cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName),
-	}
-	if pod.Spec.NodeName != "" && !podkind.Finished(pod) {
-		d.State = "Bound"
-		d.Summary = "It is on node " + pod.Spec.NodeName + "."
-	}
-	if n := v.node(d.Node); n != nil && n.group != nil {
-		d.Group = n.group.name
-	}
-	return d, nil
-}
-
-// whyIgnored is for a pod that the loop did not count as pending.
-func (v *view) whyIgnored(pod *corev1.Pod) string {
-	allowed := v.Options.Pods.AllowedSchedulers
-	switch {
-	case podkind.Finished(pod):
-		return "It has finished."
-	case pod.DeletionTimestamp != nil:
-		return "It is being deleted."
-	case pod.Status.NominatedNodeName != "":
-		return "The scheduler has nominated node " + pod.Status.NominatedNodeName + " for it."
-	case len(pod.Spec.SchedulingGates) > 0:
-		return "It is held by scheduling gate " + pod.Spec.SchedulingGates[0].Name + "."
-	case podkind.IdleCheck(pod):
-		return "It only checks idle nodes."
-	case podkind.Expendable(pod, v.Options.Pods.ExpendableBelow):
-		return fmt.Sprintf("Its priority is below --expendable-pods-priority-cutoff=%d.", v.Options.Pods.ExpendableBelow)
-	case len(allowed) > 0 && !slices.Contains(allowed, cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)):
-		return "Its scheduler is not in --allowed-scheduler-names."
-	case !v.Filter.IsPending(pod):
-		return "No scheduler has marked it unschedulable."
-	case podkind.DaemonSet(pod):
-		return "A DaemonSet's pod causes no scale-up."
-	case v.leftToRequest(pod) != "":
-		return v.leftToRequest(pod)
-	case v.halted != "":
-		return "Nothing is scaled. " + v.halted
-	}
-	return "It became pending after the last loop."
-}
-
-func (v *view) leftToRequest(pod *corev1.Pod) string {
-	if name := podkind.ConsumedRequest(pod); name != "" && v.Options.Requests.Enabled {
-		return "It leaves scale-up to ProvisioningRequest " + name + "."
-	}
-	return ""
+	return v.describePod(o), nil
 }
 
 func (v *view) describePod(o *outlook) *Pod {
 	d := &Pod{Name: nameOf(o.pod), Time: v.at, State: o.state, Summary: o.summary, Node: o.node, Group: o.group, Gang: o.gang}
+	asked := v.needsOf(o.pod)
 	for _, verdict := range o.verdicts {
 		g := v.byID[verdict.Group.ID()]
 		entry := Verdict{Group: g.name, Fits: len(verdict.Reasons) == 0 || g == o.takenBy}
-		for _, reason := range verdict.Reasons {
-			if !entry.Fits {
+		if !entry.Fits {
+			for _, reason := range verdict.Reasons {
 				entry.Reasons = append(entry.Reasons, reason+v.particulars(g, reason))
+			}
+			entry.Details = asked.misfits(g)
+			if len(entry.Details) > 0 && isBarred(verdict) {
+				entry.Details = slices.Insert(entry.Details, 0, "It would not fit a new node anyway.")
 			}
 		}
 		d.Verdicts = append(d.Verdicts, entry)
@@ -219,7 +176,7 @@ func (v *view) particulars(g *group, reason string) string {
 	case reason == scaleup.ReasonMaxSize:
 		return fmt.Sprintf(" (%d)", g.max)
 	case reason == scaleup.ReasonBackoff && g.state.Backoff != nil:
-		return " (" + g.state.Backoff.Error() + ")"
+		return " (" + g.state.Backoff.Error() + "), until " + clock(g.state.BackoffUntil)
 	case reason == scaleup.ReasonNotReady:
 		return " (" + g.trouble() + ")"
 	}
@@ -229,7 +186,7 @@ func (v *view) particulars(g *group, reason string) string {
 // Sections implements document.Document.
 func (d *Pod) Sections() []document.Section {
 	sections := []document.Section{{Title: "Pod " + d.Name, Lines: []string{d.Summary}, Facts: []document.Fact{
-		fact("State", d.State),
+		{Name: "State", Cell: stateCell(d.State)},
 		{Name: "Node", Cell: link("node", d.Node)},
 		{Name: "Group", Cell: link("group", d.Group)},
 		{Name: "Gang", Cell: link("gang", d.Gang)},
@@ -246,7 +203,7 @@ func verdictSection(title string, verdicts []Verdict) document.Section {
 	for _, verdict := range verdicts {
 		section.Rows = append(section.Rows, []document.Cell{
 			link("group", verdict.Group),
-			document.Text(cmp.Or(strings.Join(verdict.Reasons, "; "), "fits")),
+			{Text: cmp.Or(strings.Join(verdict.Reasons, "; "), "fits"), Note: strings.Join(verdict.Details, " ")},
 		})
 	}
 	return section
