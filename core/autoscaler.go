@@ -113,6 +113,7 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 		return nil, err
 	}
 	options.DynamicResourceAllocation = grants.DRA
+	options.Buffers = grants.Buffers
 	if balancer, ok := deps.Provider.(cloudprovider.Balancer); ok {
 		options.ScaleUp.Balancing.IgnoredLabels = slices.Concat(options.ScaleUp.Balancing.IgnoredLabels, balancer.BalancingIgnoredLabels())
 	}
@@ -125,6 +126,7 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	a.snapshot, err = simulator.New(ctx, simulator.Sources{
 		Informers: deps.Informers, DRA: grants.DRA, DeviceTaintRules: grants.DeviceTaintRules,
 		ConfigFile: options.SchedulerConfigFile, OccupiedNode: a.pods.OccupiedNode, Guard: guard,
+		WithoutVolumeAttachments: !grants.VolumeAttachments,
 	})
 	if err != nil {
 		return nil, err

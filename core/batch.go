@@ -16,7 +16,6 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/requests"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
 	apiv1 "k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1"
-	"k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1alpha1"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1beta1"
 )
 
@@ -80,6 +79,7 @@ func (a *Autoscaler) watchBatch(ctx context.Context, deps Dependencies, grants a
 				Dynamic:   deps.Dynamic,
 				Informers: deps.Informers,
 				Admit:     options.Buffers.Admit,
+				Quotas:    grants.ResourceQuotas,
 			}); err != nil {
 				return err
 			}
@@ -88,7 +88,7 @@ func (a *Autoscaler) watchBatch(ctx context.Context, deps Dependencies, grants a
 		errs = append(errs, store.Watch(ctx, deps.Dynamic, changed))
 	}
 	if options.Quotas {
-		a.quotas = custom.NewStore[v1alpha1.CapacityQuotaSpec, v1alpha1.CapacityQuotaStatus](deps.Dynamic, apis.CapacityQuota)
+		a.quotas = custom.NewStore[v1beta1.CapacityQuotaSpec, v1beta1.CapacityQuotaStatus](deps.Dynamic, apis.CapacityQuota)
 		a.exports = append(a.exports, a.quotas.Export)
 		errs = append(errs, a.quotas.Watch(ctx, deps.Dynamic, wake))
 	}

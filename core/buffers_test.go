@@ -98,7 +98,7 @@ func TestSpareRoomMovesToFreeANodeAndExpendableRoomIsNotKept(t *testing.T) {
 	}, cpu)
 }
 
-func TestBufferCountsTheLeastThatIsGiven(t *testing.T) {
+func TestBufferCountsTheLargerOfReplicasAndPercentageWithinItsLimits(t *testing.T) {
 	batchScenario(t, func(w *world) {
 		w.podTemplate("small", "cpu=100m", 2)
 		template := get[corev1.PodTemplate](w, fixture.Namespace, "small").Template
@@ -125,7 +125,11 @@ func TestBufferCountsTheLeastThatIsGiven(t *testing.T) {
 			{small + "replicas: 2, limits: {memory: 1Gi}", "limits names no resource"},
 			{small + "percentage: 50", "give replicas"},
 			{small + "replicas: 0", "BufferIsEmpty"},
-			{"scalableRef: {apiGroup: apps, kind: Deployment, name: w}, percentage: 29", "replicas: 2"},
+			{"scalableRef: {apiGroup: apps, kind: Deployment, name: w}, percentage: 21", "replicas: 3"},
+			{"scalableRef: {apiGroup: apps, kind: Deployment, name: w}, percentage: 50, replicas: 2", "replicas: 5"},
+			{"scalableRef: {apiGroup: apps, kind: Deployment, name: w}, percentage: 50, replicas: 7", "replicas: 7"},
+			{"scalableRef: {apiGroup: apps, kind: Deployment, name: w}, percentage: 50, replicas: 7, limits: {cpu: 600m}", "replicas: 6"},
+			{"scalableRef: {apiGroup: apps, kind: ReplicaSet, name: w}, percentage: 50, replicas: 1", "replicas: 1"},
 			{"scalableRef: {apiGroup: apps, kind: ReplicaSet, name: w}, limits: {cpu: 700m}", "replicas: 7"},
 			{"scalableRef: {apiGroup: apps, kind: StatefulSet, name: w}, percentage: 150", "replicas: 6"},
 			{"scalableRef: {apiGroup: batch, kind: Job, name: w}, percentage: 50", "replicas: 3"},

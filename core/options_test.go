@@ -406,6 +406,6 @@ func TestOptionalMetrics(t *testing.T) {
 		train.replicas = 1
 		w.run(6 * time.Minute)
 		w.wantMetric("node_group_backoff_status id-gpu Quota", 0)
-		w.wantMetric("node_removal_latency_seconds true", 1)
+		w.wantMetric("node_removal_latency_seconds none true", 1)
 	}, gpu)
 }

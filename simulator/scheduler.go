@@ -102,7 +102,7 @@ func newScheduler(ctx context.Context, s *Snapshot, sources Sources) (*scheduler
 	ended, end := context.WithCancel(quiet(ctx))
 	end()
 	result.filters, err = frameworkruntime.NewFramework(ended, registry, profile,
-		frameworkruntime.WithInformerFactory(volumeInformers{sources.Informers, s.volumes}),
+		frameworkruntime.WithInformerFactory(volumeInformers{sources.Informers, s.volumes, sources.WithoutVolumeAttachments}),
 		frameworkruntime.WithSnapshotSharedLister(clusterView{s}),
 		frameworkruntime.WithSharedDRAManager(draView{s.dra}),
 		frameworkruntime.WithSharedCSIManager(csiView{s}),

@@ -28,6 +28,8 @@ type Sources struct {
 	Informers informers.SharedInformerFactory
 	// DRA and DeviceTaintRules say whether those kinds may be watched.
 	DRA, DeviceTaintRules bool
+	// WithoutVolumeAttachments is for a role that may not watch them. A node's volume limit then counts only its pods' volumes.
+	WithoutVolumeAttachments bool
 	// ConfigFile names a KubeSchedulerConfiguration to use instead of the default one.
 	ConfigFile string
 	// OccupiedNode names the node on which a pod takes room, or is empty.

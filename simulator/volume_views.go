@@ -23,13 +23,17 @@ import (
 // volumeInformers shows a snapshot's storage objects to the volume plugins, which can read only informers.
 type volumeInformers struct {
 	informers.SharedInformerFactory
-	v *volumeState
+	v                  *volumeState
+	withoutAttachments bool
 }
 
 func (f volumeInformers) Core() core.Interface       { return core.New(f, metav1.NamespaceAll, nil) }
 func (f volumeInformers) Storage() storage.Interface { return storage.New(f, metav1.NamespaceAll, nil) }
 
 func (f volumeInformers) InformerFor(kind runtime.Object, create internalinterfaces.NewInformerFunc) cache.SharedIndexInformer {
+	if _, attachments := kind.(*storagev1.VolumeAttachment); attachments && f.withoutAttachments {
+		return cache.NewSharedIndexInformer(&cache.ListWatch{}, kind, 0, cache.Indexers{}) // never started, so it stays empty
+	}
 	informer := f.SharedInformerFactory.InformerFor(kind, create)
 	view := indexerView{informer.GetIndexer(), f.v}
 	switch kind.(type) {

@@ -8,11 +8,8 @@ import (
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
-	resourcev1 "k8s.io/api/resource/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
@@ -45,7 +42,7 @@ func Required(options config.Options) []Rule {
 		{Group: "apps", Resources: "daemonsets replicasets statefulsets", Verbs: watch},
 		{Group: "batch", Resources: "jobs", Verbs: watch},
 		{Group: "policy", Resources: "poddisruptionbudgets", Verbs: watch},
-		{Group: "storage.k8s.io", Resources: "storageclasses csinodes csidrivers csistoragecapacities volumeattachments", Verbs: watch},
+		{Group: "storage.k8s.io", Resources: "storageclasses csinodes csidrivers csistoragecapacities", Verbs: watch},
 	}
 	if options.ScaleDown.Enabled && !options.DryRun {
 		rules = append(rules, Rule{Resources: "nodes", Verbs: "get update"}, Rule{Resources: "pods/eviction", Verbs: "create"})
@@ -56,7 +53,15 @@ func Required(options config.Options) []Rule {
 	if options.SchedulerConfigFile != "" {
 		rules = append(rules, Rule{Resources: "services", Verbs: watch}) // default spread constraints read them
 	}
-	return append(rules, batchRules(options)...)
+	// A booking or a quota that is not seen would be overridden.
+	if options.Requests.Enabled {
+		rules = append(rules, kindRules(options, apis.ProvisioningRequest, "update")...)
+		rules = append(rules, podTemplates)
+	}
+	if options.Quotas {
+		rules = append(rules, kindRules(options, apis.CapacityQuota, "patch")...)
+	}
+	return rules
 }
 
 // UsesPodTemplates reports whether requests or buffers are on.
@@ -69,28 +74,13 @@ func ControlsBuffers(options config.Options) bool {
 	return options.Buffers.Controller && !options.DryRun
 }
 
-// batchRules are required, since a booking, buffer or quota that is not seen would be overridden.
-func batchRules(options config.Options) (rules []Rule) {
-	serve := func(on bool, kind apis.Kind, write string) {
-		if on {
-			rules = append(rules, Rule{Group: kind.Group, Version: kind.Version, Resources: kind.Resource, Verbs: watch})
-		}
-		if on && !options.DryRun {
-			rules = append(rules, Rule{Group: kind.Group, Resources: kind.Resource + "/status", Verbs: write})
-		}
-	}
-	serve(options.Requests.Enabled, apis.ProvisioningRequest, "update")
-	serve(options.Buffers.Controller || options.Buffers.Injection, apis.CapacityBuffer, "update")
-	serve(options.Quotas, apis.CapacityQuota, "patch")
-	if UsesPodTemplates(options) {
-		rules = append(rules, Rule{Resources: "podtemplates", Verbs: watch})
-	}
-	if ControlsBuffers(options) {
-		rules = append(rules, Rule{Resources: "podtemplates", Verbs: "create update"}, Rule{Resources: "resourcequotas", Verbs: watch},
-			Rule{Group: "apps", Resources: "deployments", Verbs: watch})
-	}
-	if ControlsBuffers(options) && options.Buffers.Admit {
-		rules = append(rules, Rule{Resources: "pods", Verbs: "create"})
+var podTemplates = Rule{Resources: "podtemplates", Verbs: watch}
+
+// kindRules let a kind be read, and its status be written with this verb.
+func kindRules(options config.Options, kind apis.Kind, write string) []Rule {
+	rules := []Rule{{Group: kind.Group, Version: kind.Version, Resources: kind.Resource, Verbs: watch}}
+	if !options.DryRun {
+		rules = append(rules, Rule{Group: kind.Group, Resources: kind.Resource + "/status", Verbs: write})
 	}
 	return rules
 }
@@ -149,76 +139,4 @@ func (r Rule) describe(verb, resource string) string {
 		text += " named " + r.Name
 	}
 	return text
-}
-
-// Grants says which optional features the server and the role allow.
-type Grants struct {
-	DRA, DeviceTaintRules bool
-	ClaimTemplates        bool
-	StatusConfigMap       bool
-	TemplateConfigMap     bool
-	Overrides             bool
-	// Rules are those behind the features that watch something. Once such a feature is on, they are required.
-	Rules []Rule
-}
-
-// Survey checks each optional feature, and logs one line for each that must stay off.
-func Survey(ctx context.Context, kube kubernetes.Interface, options config.Options) (Grants, error) {
-	served, err := servedDRA(kube)
-	if err != nil {
-		return Grants{}, err
-	}
-	var grants Grants
-	check := func(wanted bool, otherwise string, rule Rule) bool {
-		if !wanted || err != nil {
-			return false
-		}
-		var missing []string
-		if missing, err = denied(ctx, kube, []Rule{rule}); len(missing) > 0 {
-			klog.FromContext(ctx).Info(otherwise, "missingPermissions", strings.Join(missing, ", "))
-			return false
-		}
-		if rule.Verbs == watch {
-			grants.Rules = append(grants.Rules, rule)
-		}
-		return true
-	}
-	configMap := func(name, verbs string) Rule {
-		return Rule{Resources: "configmaps", Verbs: verbs, Namespace: options.Namespace, Name: name}
-	}
-	if options.DynamicResourceAllocation && !slices.Contains(served, "resourceslices") {
-		klog.FromContext(ctx).Info("DRA is off, since the API server does not serve " + resourcev1.SchemeGroupVersion.String())
-	}
-	grants.DRA = check(options.DynamicResourceAllocation && slices.Contains(served, "resourceslices"),
-		"DRA is off: pods with claims cause no scale-up and keep their nodes",
-		Rule{Group: resourcev1.GroupName, Resources: "resourceslices resourceclaims deviceclasses", Verbs: watch})
-	grants.DeviceTaintRules = check(grants.DRA && slices.Contains(served, "devicetaintrules"), "DeviceTaintRules are not simulated",
-		Rule{Group: resourcev1.GroupName, Resources: "devicetaintrules", Verbs: watch})
-	grants.ClaimTemplates = check(grants.DRA && UsesPodTemplates(options),
-		"Requests and buffers whose pods have claim templates are not served",
-		Rule{Group: resourcev1.GroupName, Resources: "resourceclaimtemplates", Verbs: watch})
-	check(ControlsBuffers(options), "Buffers take their shape from a workload's template rather than its pods",
-		Rule{Group: "apps", Resources: "deployments/scale", Verbs: "get"})
-	grants.StatusConfigMap = check(options.Status.WriteConfigMap && !options.DryRun, "The status ConfigMap is not written",
-		configMap(options.Status.ConfigMap, "get update"))
-	grants.TemplateConfigMap = check(options.Templates.ConfigMap != "" && !options.DryRun,
-		"Learnt templates get no ConfigMap of their own", configMap(options.Templates.ConfigMap, "get update"))
-	grants.Overrides = check(options.Templates.OverrideConfigMap != "", "Template overrides are off",
-		configMap(options.Templates.OverrideConfigMap, watch))
-	check(!options.DryRun, "Events cannot be sent", Rule{Resources: "events", Verbs: "create patch"})
-	return grants, err
-}
-
-func servedDRA(kube kubernetes.Interface) ([]string, error) {
-	list, err := kube.Discovery().ServerResourcesForGroupVersion(resourcev1.SchemeGroupVersion.String())
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("discovering %s: %w", resourcev1.SchemeGroupVersion, err)
-	}
-	var names []string
-	for _, resource := range list.APIResources {
-		names = append(names, resource.Name)
-	}
-	return names, nil
 }

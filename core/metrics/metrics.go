@@ -31,6 +31,7 @@ type Metrics struct {
 	HeldGPUs        prometheus.Gauge
 
 	RemovalLatency *prometheus.HistogramVec
+	SkippedPods    *prometheus.GaugeVec
 
 	durations, variety *prometheus.HistogramVec
 	quantiles          *prometheus.SummaryVec
@@ -52,7 +53,8 @@ func build(f factory) *Metrics {
 		PendingDeletions: f.gauge("pending_node_deletions", "Drained nodes that wait for the rest of their atomic group."),
 		LongestSkipped:   f.gauge("max_node_skip_eval_duration_seconds", "Longest time that a candidate has gone without being simulated."),
 
-		Taints: f.gauges("node_taints_count", "Taints on all nodes, by type.", "type"),
+		Taints:      f.gauges("node_taints_count", "Taints on all nodes, by type.", "type"),
+		SkippedPods: f.gauges("skipped_pods_count", "Pending pods that the last loop left to a later one.", "requestor"),
 		DeviceMismatch: f.gauges("dra_node_template_resources_mismatch",
 			"Ready nodes whose devices of a driver differ from their template's.", "driver", "mismatch_type"),
 		Nodes:        f.gauges("nodes_count", "Nodes by class.", "state"),
@@ -98,7 +100,7 @@ func build(f factory) *Metrics {
 		variety: f.histograms("binpacking_heterogeneity", "Classes of pod in one estimate.",
 			prometheus.ExponentialBuckets(1, 2, 6), "instance_type", "cpu_count", "namespace_count"),
 		RemovalLatency: f.histograms("node_removal_latency_seconds", "Time that a node stayed unneeded beyond its timer.",
-			prometheus.ExponentialBuckets(1, 1.5, 19), "deleted"),
+			prometheus.ExponentialBuckets(1, 1.5, 19), "deleted", "delay_reason"),
 		quantiles: f.summaries("function_duration_quantile_seconds", "Time per step of the loop, over the past hour.", "function"),
 	}
 	// Dashboards expect these, though nothing here can move them.

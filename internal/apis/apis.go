@@ -13,14 +13,19 @@ const Group = "autoscaling.x-k8s.io"
 type Kind struct {
 	schema.GroupVersionResource
 	Name string
+	// OlderVersion, if set, has the same fields, and is used where the server lacks Version. Helm never upgrades a CRD.
+	OlderVersion string
 }
 
-// The kinds.
 var (
-	ProvisioningRequest = Kind{
-		schema.GroupVersionResource{Group: Group, Version: "v1", Resource: "provisioningrequests"},
-		"ProvisioningRequest",
-	}
-	CapacityBuffer = Kind{schema.GroupVersionResource{Group: Group, Version: "v1beta1", Resource: "capacitybuffers"}, "CapacityBuffer"}
-	CapacityQuota  = Kind{schema.GroupVersionResource{Group: Group, Version: "v1alpha1", Resource: "capacityquotas"}, "CapacityQuota"}
+	// ProvisioningRequest asks for room for a gang.
+	ProvisioningRequest = Kind{GroupVersionResource: resource("v1", "provisioningrequests"), Name: "ProvisioningRequest"}
+	// CapacityBuffer asks for spare room.
+	CapacityBuffer = Kind{GroupVersionResource: resource("v1beta1", "capacitybuffers"), Name: "CapacityBuffer"}
+	// CapacityQuota bounds growth.
+	CapacityQuota = Kind{GroupVersionResource: resource("v1beta1", "capacityquotas"), Name: "CapacityQuota", OlderVersion: "v1alpha1"}
 )
+
+func resource(version, name string) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: Group, Version: version, Resource: name}
+}

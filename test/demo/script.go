@@ -61,6 +61,9 @@ func (s *script) Errorf(format string, args ...any) {
 	}
 }
 
+// Skipf fails, since a demo that cannot run has shown nothing.
+func (s *script) Skipf(format string, args ...any) { s.Fatalf(format, args...) }
+
 func (s *script) Fatalf(format string, args ...any) {
 	s.Errorf(format, args...)
 	runtime.Goexit()

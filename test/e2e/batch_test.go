@@ -188,6 +188,7 @@ func TestRequestsNameAMissingCRDAndPermission(t *testing.T) {
 	request(c, "claiming", atomic, "worker", 1).Await("Provisioned", "permission to list and watch resourceclaimtemplates")
 	request(c, "plain", atomic, "plain", 1).Await("Provisioned", "True CapacityIsFound")
 
+	c.Revoke("autoscaling.x-k8s.io", "capacityquotas", "list")
 	denied := rig.Launch(t, c.AutoscalerKubeconfig, "--capacity-quotas-enabled")
 	c.Eventually(30*time.Second, "the missing permission is named", func() bool {
 		return strings.Contains(denied.Output(), "list capacityquotas.autoscaling.x-k8s.io")

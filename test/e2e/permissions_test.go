@@ -5,6 +5,7 @@ package e2e
 import (
 	"net/http"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,5 +40,30 @@ func TestPermissionsDRAIsOptional(t *testing.T) {
 	c.WantHistory("cpu", 1, 3)
 	if code, body := a.Get("/health-check"); code != http.StatusOK {
 		t.Errorf("/health-check answered %d: %s", code, body)
+	}
+}
+
+// Several of upstream's example roles lack volumeattachments, and its chart's lacks two grants of the buffer controller.
+func TestPermissionsThatUpstreamsRolesLackAreOptional(t *testing.T) {
+	c := start(t)
+	c.AddPool(rig.Pool{Name: "cpu", Max: 20, Nodes: 1, Boot: time.Second})
+	c.Revoke("storage.k8s.io", "volumeattachments", "get list watch")
+	c.InstallCRD("CapacityBuffer")
+	a := c.Autoscale(rig.QuickScaleDown("--capacity-buffer-controller-enabled", "--capacity-buffer-pod-injection-enabled")...)
+	c.Deploy(rig.App{Name: "web", Replicas: 2, CPU: "40"})
+	c.WaitRunning("web", 2)
+	c.AddPodTemplate(rig.App{Name: "large", CPU: "40"})
+	c.Create("CapacityBuffer", "spare", "{podTemplateRef: {name: large}, replicas: 1}").Await("Provisioning", "True")
+	c.Eventually(30*time.Second, "the buffer gets its node", func() bool { return len(c.Nodes("cpu")) == 3 })
+	c.Scale("web", 0)
+	c.Eventually(time.Minute, "only the buffer's node stays", func() bool { return len(c.Nodes("cpu")) == 1 })
+	c.WantPeak("cpu", 3)
+	if code, body := a.Get("/health-check"); code != http.StatusOK {
+		t.Errorf("/health-check answered %d: %s", code, body)
+	}
+	for text, want := range map[string]int{"list volumeattachments": 1, "list resourcequotas": 1, "create pods": 1, "is forbidden": 0} {
+		if got := strings.Count(a.Output(), text); got != want {
+			t.Errorf("the log has %q %d times, want %d", text, got, want)
+		}
 	}
 }

@@ -40,8 +40,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: CapacityBufferSpec gives the pods' shape and number. Of replicas,
-              percentage and limits, the least counts.
+            description: CapacityBufferSpec gives the pods' shape and number. The
+              larger of replicas and percentage counts, up to the limits.
             properties:
               limits:
                 additionalProperties:
@@ -53,7 +53,8 @@ spec:
                 description: Limits bound the pods' requests in total.
                 type: object
               percentage:
-                description: Percentage is a share of the replicas of scalableRef.
+                description: Percentage is a share of the replicas of scalableRef,
+                  rounded up.
                 format: int32
                 minimum: 0
                 type: integer
@@ -224,8 +225,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: CapacityBufferSpec gives the pods' shape and number. Of replicas,
-              percentage and limits, the least counts.
+            description: CapacityBufferSpec gives the pods' shape and number. The
+              larger of replicas and percentage counts, up to the limits.
             properties:
               limits:
                 additionalProperties:
@@ -237,7 +238,8 @@ spec:
                 description: Limits bound the pods' requests in total.
                 type: object
               percentage:
-                description: Percentage is a share of the replicas of scalableRef.
+                description: Percentage is a share of the replicas of scalableRef,
+                  rounded up.
                 format: int32
                 minimum: 0
                 type: integer

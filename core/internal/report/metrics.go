@@ -43,6 +43,7 @@ func (r *Reporter) publishMetrics(loop *iteration.Record) {
 	add(m.Groups, 0, "autoprovisioned")
 	add(m.PendingPods, loop.Pending.Unschedulable, "unschedulable")
 	add(m.PendingPods, loop.Pending.Unprocessed, "scheduler_unprocessed")
+	add(m.SkippedPods, len(loop.ScaleUp.Deferred), "filter-out-pod-list-processor")
 	if r.options.Pods.Anticipate {
 		add(m.PendingPods, loop.Pending.Injected, "injected")
 		add(m.PendingPods, loop.Pending.NotInjected, "skipped_injection")
@@ -108,16 +109,8 @@ func (r *Reporter) addScaleDownMetrics(plan scaledown.Plan, now time.Time) {
 	if r.options.Status.SkippedTime {
 		m.LongestSkipped.Set(plan.LongestSkipped.Seconds())
 	}
-	if !r.options.Status.RemovalLatency {
-		return
-	}
-	for _, node := range plan.Removals {
-		if now.After(node.Due) {
-			m.RemovalLatency.WithLabelValues("true").Observe(now.Sub(node.Due).Seconds())
-		}
-	}
-	for _, overdue := range plan.NeededAgain {
-		m.RemovalLatency.WithLabelValues("false").Observe(overdue.Seconds())
+	if r.options.Status.RemovalLatency {
+		r.observeRemovalLatency(plan, now)
 	}
 }
 

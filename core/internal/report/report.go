@@ -45,6 +45,8 @@ type Reporter struct {
 	warned       sets.Set[string]
 	series       metrics.Series
 	backoffCodes map[string]sets.Set[string]
+	// delays holds what last kept each unneeded node, by name.
+	delays map[string]string
 }
 
 // NewReporter returns a reporter. The status may be nil.

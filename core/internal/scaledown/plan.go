@@ -25,8 +25,8 @@ type Plan struct {
 	CoolingDown bool
 	// QuietUntil holds the end of each group's cool-down by id, or the whole cluster's under "".
 	QuietUntil map[string]time.Time
-	// NeededAgain holds, for each node that is no longer unneeded, how long it had been due.
-	NeededAgain []time.Duration
+	// NeededAgain holds, for each node that is no longer unneeded, how long it had been due, by name.
+	NeededAgain map[string]time.Duration
 	// LongestSkipped is the longest that a candidate has gone without being simulated.
 	LongestSkipped time.Duration
 }

@@ -41,6 +41,7 @@ func (p *Planner) keepTimers(cluster *observed.Cluster, plan *Plan) {
 	last, wasSkipped, now := p.timers, p.skippedAt, cluster.Now
 	p.timers = map[types.UID]timer{}
 	p.skippedAt = map[types.UID]time.Time{}
+	plan.NeededAgain = map[string]time.Duration{}
 	for _, node := range plan.Unneeded {
 		p.timers[node.UID] = timer{since: node.Since, due: node.Due}
 		delete(last, node.UID)
@@ -55,7 +56,7 @@ func (p *Planner) keepTimers(cluster *observed.Cluster, plan *Plan) {
 		case unjudged && t.holds(node, now):
 			p.timers[node.UID] = t.missed(now)
 		case !t.due.IsZero() && now.After(t.due):
-			plan.NeededAgain = append(plan.NeededAgain, now.Sub(t.due))
+			plan.NeededAgain[node.Name] = now.Sub(t.due)
 		}
 	}
 }

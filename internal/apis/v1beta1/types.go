@@ -1,4 +1,4 @@
-// Package v1beta1 holds CapacityBuffer, and the older version of ProvisioningRequest.
+// Package v1beta1 holds CapacityBuffer, CapacityQuota, and the older version of ProvisioningRequest.
 //
 // +kubebuilder:object:generate=true
 // +groupName=autoscaling.x-k8s.io
@@ -28,7 +28,7 @@ type CapacityBuffer struct {
 	Status            CapacityBufferStatus `json:"status,omitempty"`
 }
 
-// CapacityBufferSpec gives the pods' shape and number. Of replicas, percentage and limits, the least counts.
+// CapacityBufferSpec gives the pods' shape and number. The larger of replicas and percentage counts, up to the limits.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.podTemplateRef) || !has(self.scalableRef)",message="give podTemplateRef or scalableRef, not both"
 // +kubebuilder:validation:XValidation:rule="!has(self.podTemplateRef) || has(self.replicas) || has(self.limits)",message="podTemplateRef needs replicas or limits"
@@ -40,7 +40,7 @@ type CapacityBufferSpec struct {
 	ScalableRef          *ScalableRef  `json:"scalableRef,omitempty"`
 	// +kubebuilder:validation:Minimum=0
 	Replicas *int32 `json:"replicas,omitempty"`
-	// Percentage is a share of the replicas of scalableRef.
+	// Percentage is a share of the replicas of scalableRef, rounded up.
 	// +kubebuilder:validation:Minimum=0
 	Percentage *int32 `json:"percentage,omitempty"`
 	// Limits bound the pods' requests in total.
@@ -63,6 +63,45 @@ type CapacityBufferStatus struct {
 	Replicas              *int32        `json:"replicas,omitempty"`
 	ProvisioningStrategy  string        `json:"provisioningStrategy,omitempty"`
 	// Conditions are ReadyForProvisioning, LimitedByQuotas and Provisioning.
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// CapacityQuota bounds the growth of a set of nodes.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:storageversion
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:scope=Cluster,shortName=cq,path=capacityquotas
+// +kubebuilder:printcolumn:name=Valid,type=string,JSONPath=`.status.conditions[?(@.type=="Valid")].status`
+// +kubebuilder:printcolumn:name=Limits,type=string,JSONPath=`.spec.limits.resources`
+// +kubebuilder:printcolumn:name=Used,type=string,JSONPath=`.status.used.resources`
+type CapacityQuota struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+	Spec              CapacityQuotaSpec   `json:"spec"`
+	Status            CapacityQuotaStatus `json:"status,omitempty"`
+}
+
+// CapacityQuotaSpec says which nodes, and how much of them.
+type CapacityQuotaSpec struct {
+	// Selector covers all nodes if it is absent or empty.
+	Selector *metav1.LabelSelector `json:"selector,omitempty"`
+	Limits   Amounts               `json:"limits"`
+}
+
+// Amounts are totals over nodes.
+type Amounts struct {
+	// Resources are whole numbers of nodes, cpu, memory, a GPU type, a GPU driver, or any resource of a node.
+	// +kubebuilder:validation:MaxProperties=20
+	Resources corev1.ResourceList `json:"resources"`
+}
+
+// CapacityQuotaStatus reports the registered nodes.
+type CapacityQuotaStatus struct {
+	Used *Amounts `json:"used,omitempty"`
+	// Conditions are Valid and Reconciled.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

@@ -17,7 +17,7 @@ import (
 
 const customGroup = "autoscaling.x-k8s.io"
 
-var customVersions = map[string]string{"ProvisioningRequest": "v1", "CapacityBuffer": "v1beta1", "CapacityQuota": "v1alpha1"}
+var customVersions = map[string]string{"ProvisioningRequest": "v1", "CapacityBuffer": "v1beta1", "CapacityQuota": "v1beta1"}
 
 // Custom is a ProvisioningRequest, CapacityBuffer or CapacityQuota.
 type Custom struct {

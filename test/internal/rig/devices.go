@@ -13,6 +13,16 @@ import (
 // Driver is a DRA driver that no cloud provider knows about.
 const Driver = "gpu.example.com"
 
+// NeedDRA skips the test on a server without DRA, which is any before Kubernetes 1.34.
+func (c *Cluster) NeedDRA() {
+	c.t.Helper()
+	_, err := c.Kube.Discovery().ServerResourcesForGroupVersion(resourcev1.SchemeGroupVersion.String())
+	if errors.IsNotFound(err) {
+		c.t.Skipf("this API server does not serve %s", resourcev1.SchemeGroupVersion)
+	}
+	must(c.t, err)
+}
+
 // Slice builds a ResourceSlice that is a whole pool of n devices.
 func Slice(node *corev1.Node, driver string, n int) *resourcev1.ResourceSlice {
 	slice := &resourcev1.ResourceSlice{
@@ -63,6 +73,7 @@ func ClaimFrom(driver string, n int64, expressions ...string) resourcev1.Resourc
 // AddDeviceClass creates the class that selects the driver's devices, unless it exists.
 func (c *Cluster) AddDeviceClass(driver string) {
 	c.t.Helper()
+	c.NeedDRA()
 	_, err := c.Kube.ResourceV1().DeviceClasses().Create(c.ctx, &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: driver},
 		Spec: resourcev1.DeviceClassSpec{
 			Selectors: []resourcev1.DeviceSelector{

@@ -25,15 +25,18 @@ func (c *Cluster) grantUpstreamRBAC() {
 		rules("", "pods/status", "update"),
 		rules("", "nodes", read+" update"),
 		rules("", "namespaces pods podtemplates services replicationcontrollers persistentvolumeclaims persistentvolumes configmaps", read),
+		rules("", "podtemplates", "create update patch"),
 		rules("resource.k8s.io", "resourceslices deviceclasses resourceclaims", read),
 		rules("batch", "jobs cronjobs", read),
 		rules("batch", "jobs", "patch"),
 		rules("policy", "poddisruptionbudgets", "list watch"),
-		rules("apps", "daemonsets replicasets statefulsets", read),
+		rules("apps", "daemonsets deployments replicasets statefulsets", read),
 		rules("storage.k8s.io", "storageclasses csinodes csidrivers csistoragecapacities volumeattachments", read),
 		rules("coordination.k8s.io", "leases", "create"),
 		rules("coordination.k8s.io", "leases", "get update", Lease),
 		rules("autoscaling.x-k8s.io", "provisioningrequests provisioningrequests/status", read+" update patch"),
+		rules("autoscaling.x-k8s.io", "capacitybuffers capacityquotas", read),
+		rules("autoscaling.x-k8s.io", "capacitybuffers/status capacityquotas/status", "update patch"),
 	)
 	_, err := api.ClusterRoles().Create(c.ctx, &rbacv1.ClusterRole{ObjectMeta: meta, Rules: granted}, metav1.CreateOptions{})
 	must(c.t, err)

@@ -15,6 +15,7 @@ type T interface {
 	Helper()
 	Fatalf(format string, args ...any)
 	Errorf(format string, args ...any)
+	Skipf(format string, args ...any)
 	Logf(format string, args ...any)
 	Cleanup(func())
 	TempDir() string

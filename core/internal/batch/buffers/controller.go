@@ -44,6 +44,8 @@ type Sources struct {
 	Informers informers.SharedInformerFactory
 	// Admit passes templates through a dry-run pod creation.
 	Admit bool
+	// Quotas says whether ResourceQuotas may be read.
+	Quotas bool
 }
 
 // Controller runs beside the loop, since a dry-run creation waits for webhooks.
@@ -61,14 +63,19 @@ func NewController(ctx context.Context, sources Sources) (*Controller, error) {
 	}
 	context.AfterFunc(ctx, c.queue.ShutDown)
 	core, apps := c.Informers.Core().V1(), c.Informers.Apps().V1()
+	watched := map[string]cache.SharedIndexInformer{
+		"PodTemplate":           core.PodTemplates().Informer(),
+		"ReplicationController": core.ReplicationControllers().Informer(),
+		"Job":                   c.Informers.Batch().V1().Jobs().Informer(),
+		"Deployment":            apps.Deployments().Informer(),
+		"ReplicaSet":            apps.ReplicaSets().Informer(),
+		"StatefulSet":           apps.StatefulSets().Informer(),
+	}
+	if c.Quotas {
+		watched["ResourceQuota"] = core.ResourceQuotas().Informer()
+	}
 	var errs []error
-	for kind, informer := range map[string]cache.SharedIndexInformer{
-		"ResourceQuota": core.ResourceQuotas().Informer(), "PodTemplate": core.PodTemplates().Informer(),
-		"ReplicationController": core.ReplicationControllers().Informer(), "Job": c.Informers.Batch().V1().Jobs().Informer(),
-		"Deployment":  apps.Deployments().Informer(),
-		"ReplicaSet":  apps.ReplicaSets().Informer(),
-		"StatefulSet": apps.StatefulSets().Informer(),
-	} {
+	for kind, informer := range watched {
 		changed := func(changed any) {
 			name, _ := cache.DeletionHandlingObjectToName(changed) // every object has metadata
 			if slices.ContainsFunc(c.Store.List(), func(o *object) bool {
@@ -117,8 +124,11 @@ func (c *Controller) Run(ctx context.Context) {
 
 // reconcile resolves a namespace's buffers. Older buffers have first claim on its quotas.
 func (c *Controller) reconcile(ctx context.Context, namespace string) (buffers int, done bool) {
-	lister := c.Informers.Core().V1().ResourceQuotas().Lister()
-	quotas, _ := lister.ResourceQuotas(namespace).List(labels.Everything()) // a cache does not fail
+	var quotas []*corev1.ResourceQuota
+	if c.Quotas {
+		lister := c.Informers.Core().V1().ResourceQuotas().Lister()
+		quotas, _ = lister.ResourceQuotas(namespace).List(labels.Everything()) // a cache does not fail
+	}
 	room := newQuotaRoom(quotas)
 	done = true
 	for _, o := range c.Store.List() {
@@ -178,6 +188,10 @@ func (c *Controller) resolve(
 	status.PodTemplateGeneration = &template.Generation
 	status.Replicas = new(int32(replicas))
 	conditions.Set(readyForProvisioning, true, "AttributesSetSuccessfully", "Its template and replicas are known.")
+	if !c.Quotas {
+		conditions.Set(limitedByQuotas, false, "ResourceQuotasUnknown", "The autoscaler may not read ResourceQuotas, so none cuts it.")
+		return nil
+	}
 	message := "No ResourceQuota cuts it."
 	if len(tight) > 0 {
 		message = fmt.Sprintf("ResourceQuota %s leaves room for %d of %d replicas.", strings.Join(tight, ", "), replicas, wanted)

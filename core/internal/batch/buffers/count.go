@@ -34,14 +34,17 @@ func requestsOf(shape custom.Shape) corev1.ResourceList {
 	return quotautil.RemoveZeros(requests)
 }
 
-// count is the least of the replicas, the percentage and what the limits allow.
+// count is the larger of the replicas and the percentage, rounded up, as far as the limits allow.
 func count(spec v1beta1.CapacityBufferSpec, workload *int64, requests corev1.ResourceList) (int64, error) {
 	var counts []int64
 	if spec.Replicas != nil {
 		counts = append(counts, int64(*spec.Replicas))
 	}
 	if spec.Percentage != nil && workload != nil {
-		counts = append(counts, int64(*spec.Percentage)**workload/100)
+		counts = append(counts, (int64(*spec.Percentage)**workload+99)/100)
+	}
+	if len(counts) > 0 {
+		counts = []int64{slices.Max(counts)}
 	}
 	given := len(counts)
 	for name, limit := range spec.Limits {

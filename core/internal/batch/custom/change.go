@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
@@ -83,11 +84,13 @@ func (s *Store[Spec, Status]) write(ctx context.Context, o *Object[Spec, Status]
 	// Roles written for upstream may only patch a quota's status.
 	if s.kind == apis.CapacityQuota {
 		patch, _ := json.Marshal([]map[string]any{{"op": "add", "path": "/status", "value": fields}}) // plain JSON values
-		return s.client.Patch(ctx, o.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status")
+		return inServedVersion(s.client, s.kind, func(api dynamic.NamespaceableResourceInterface) (*unstructured.Unstructured, error) {
+			return api.Patch(ctx, o.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, "status")
+		})
 	}
 	raw := o.raw.DeepCopy()
 	raw.Object["status"] = fields
-	return s.client.Namespace(o.Namespace).UpdateStatus(ctx, raw, metav1.UpdateOptions{})
+	return s.client.Resource(s.kind.GroupVersionResource).Namespace(o.Namespace).UpdateStatus(ctx, raw, metav1.UpdateOptions{})
 }
 
 // Deletion removes the object, and no successor of the same name. There is none for an hour after a refusal.
@@ -99,7 +102,8 @@ func (s *Store[Spec, Status]) Deletion(o *Object[Spec, Status], now time.Time) [
 		if now.Before(s.deleteFrom) {
 			return nil
 		}
-		err := s.client.Namespace(o.Namespace).Delete(ctx, o.Name, *metav1.NewPreconditionDeleteOptions(string(o.UID)))
+		api := s.client.Resource(s.kind.GroupVersionResource).Namespace(o.Namespace)
+		err := api.Delete(ctx, o.Name, *metav1.NewPreconditionDeleteOptions(string(o.UID)))
 		if err != nil && !apierrors.IsNotFound(err) {
 			klog.FromContext(ctx).Info("Old "+s.kind.Name+"s are left for an hour", "cause", err.Error())
 			s.deleteFrom = now.Add(time.Hour)

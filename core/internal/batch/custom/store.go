@@ -15,11 +15,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
@@ -48,7 +49,7 @@ func (o *Object[Spec, Status]) Ref() contain.Object {
 // Store holds the objects of one kind, with this process's own writes before the watch brings them.
 type Store[Spec, Status any] struct {
 	kind   apis.Kind
-	client dynamic.NamespaceableResourceInterface
+	client dynamic.Interface
 	// deleteFrom is a while after the last refusal to delete an object, which most roles do not allow. It belongs to the loop.
 	deleteFrom time.Time
 
@@ -58,15 +59,41 @@ type Store[Spec, Status any] struct {
 
 // NewStore returns an empty store.
 func NewStore[Spec, Status any](client dynamic.Interface, kind apis.Kind) *Store[Spec, Status] {
-	return &Store[Spec, Status]{
-		kind: kind, client: client.Resource(kind.GroupVersionResource), objects: map[types.NamespacedName]*Object[Spec, Status]{},
+	return &Store[Spec, Status]{kind: kind, client: client, objects: map[types.NamespacedName]*Object[Spec, Status]{}}
+}
+
+// inServedVersion makes a call in the kind's version, or else in its older one. It remembers nothing, so the CRD may change at any time.
+func inServedVersion[T any](
+	client dynamic.Interface, kind apis.Kind, call func(dynamic.NamespaceableResourceInterface) (T, error),
+) (T, error) {
+	result, err := call(client.Resource(kind.GroupVersionResource))
+	if apierrors.IsNotFound(err) && kind.OlderVersion != "" {
+		return call(client.Resource(kind.GroupResource().WithVersion(kind.OlderVersion)))
 	}
+	return result, err
+}
+
+func newInformer(client dynamic.Interface, kind apis.Kind) cache.SharedIndexInformer {
+	source := &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return inServedVersion(client, kind, func(api dynamic.NamespaceableResourceInterface) (runtime.Object, error) {
+				return api.List(ctx, options)
+			})
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return inServedVersion(client, kind, func(api dynamic.NamespaceableResourceInterface) (watch.Interface, error) {
+				return api.Watch(ctx, options)
+			})
+		},
+	}
+	return cache.NewSharedIndexInformerWithOptions(cache.ToListWatcherWithWatchListSemantics(source, client), &unstructured.Unstructured{},
+		cache.SharedIndexInformerOptions{ObjectDescription: kind.GroupResource().String()})
 }
 
 // Watch fills the store, and keeps it current until ctx ends. It calls changed for a new object or spec.
 // Without the CRD there are no objects, so it says so and goes on until the CRD comes.
 func (s *Store[Spec, Status]) Watch(ctx context.Context, client dynamic.Interface, changed func(namespace string)) error {
-	informer := dynamicinformer.NewFilteredDynamicInformer(client, s.kind.GroupVersionResource, "", 0, nil, nil).Informer()
+	informer := newInformer(client, s.kind)
 	filling, filled := context.WithCancel(ctx)
 	defer filled()
 	missing := sync.OnceFunc(func() {

@@ -19,13 +19,13 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/custom"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/limits"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/apis"
-	"k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1alpha1"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/apis/v1beta1"
 )
 
 type (
 	// Store holds the quotas.
-	Store  = custom.Store[v1alpha1.CapacityQuotaSpec, v1alpha1.CapacityQuotaStatus]
-	object = custom.Object[v1alpha1.CapacityQuotaSpec, v1alpha1.CapacityQuotaStatus]
+	Store  = custom.Store[v1beta1.CapacityQuotaSpec, v1beta1.CapacityQuotaStatus]
+	object = custom.Object[v1beta1.CapacityQuotaSpec, v1beta1.CapacityQuotaStatus]
 )
 
 // Set is the quotas that one loop saw.
@@ -105,8 +105,8 @@ func parse(o *object) (quota observed.Quota, err error) {
 	return quota, nil
 }
 
-func describe(o *object, used map[corev1.ResourceName]int64) (*v1alpha1.Amounts, string) {
-	amounts := &v1alpha1.Amounts{Resources: corev1.ResourceList{}}
+func describe(o *object, used map[corev1.ResourceName]int64) (*v1beta1.Amounts, string) {
+	amounts := &v1beta1.Amounts{Resources: corev1.ResourceList{}}
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(o.Spec.Limits.Resources)) {
 		limit := o.Spec.Limits.Resources[name]
