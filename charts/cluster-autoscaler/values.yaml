@@ -13,7 +13,8 @@ image:
 dryRun: false
 
 # aws, azure, clusterapi, coreweave, externalgrpc, gce, hetzner, kwok, oci or verdacloud. The examples folder has values for each.
-cloudProvider: coreweave
+# Empty means aws.
+cloudProvider: ""
 # A provider configuration that you mount yourself. It replaces verdacloud.configSecret and the externalgrpc values.
 # It is ignored on gce.
 cloudConfigPath: ""
@@ -124,7 +125,7 @@ rbac:
     annotations: {}
     automountServiceAccountToken: true
 
-# Variables by name. The last two take {name, key}, where key defaults to the variable's name.
+# Variables by name. The last two take {name, key}, which default to the Deployment's name and the variable's.
 extraEnv: {}
 extraEnvConfigMaps: {}
 extraEnvSecrets: {}
@@ -135,13 +136,21 @@ extraVolumes: []
 extraVolumeMounts: []
 # Secrets to mount by volume name, each with mountPath, and optionally the Secret's name and items.
 extraVolumeSecrets: {}
+# More manifests, each a map or YAML text. They are Helm templates.
+extraObjects: []
 
+# true names the objects and selects the pod as upstream's chart does: RELEASE-aws-cluster-autoscaler, not RELEASE-cluster-autoscaler.
+# If null, an upgrade keeps the names that it finds. Otherwise they are upstream's if cloudProvider is empty, or if the values are
+# a copy of all of upstream's. "helm template" and Argo CD cannot see the cluster, so set it there.
+upstreamNames: null
 nameOverride: ""
 fullnameOverride: ""
 # Labels for every object.
 additionalLabels: {}
 deployment:
   annotations: {}
+  # Replaces the selector, as the keys of this name do for the budget and the Service.
+  selector: {}
 # One replica leads, and the others stand by.
 replicaCount: 1
 revisionHistoryLimit: 10
@@ -184,36 +193,52 @@ readinessProbe:
 podDisruptionBudget:
   maxUnavailable: 1
   annotations: {}
+  selector: {}
+
+# A VerticalPodAutoscaler for the Deployment. It needs that project's CRD.
+vpa:
+  enabled: false
+  updateMode: Auto
+  recommender: default
+  # The container's entry in resourcePolicy, without its name.
+  containerPolicy: {}
 
 service:
   create: true
   type: ClusterIP
   clusterIP: ""
+  externalIPs: []
+  loadBalancerIP: ""
+  loadBalancerSourceRanges: []
+  selector: {}
   servicePort: 8085
   portName: http
   annotations: {}
   labels: {}
 
-# This and prometheusRule need the Prometheus Operator's CRDs. An empty namespace means the release's.
+# This and prometheusRule need the Prometheus Operator's CRDs. An empty namespace means the release's. null means "monitoring",
+# unless the object is in the release's namespace already, or the cluster has no such namespace.
 serviceMonitor:
   enabled: false
-  namespace: ""
+  namespace: null
   # Labels by which your Prometheus selects its ServiceMonitors.
-  selector: {}
+  selector:
+    release: prometheus-operator
   annotations: {}
-  interval: 30s
+  interval: 10s
   path: /metrics
-  relabelings: []
-  metricRelabelings: []
+  # Lists, which are Helm templates.
+  relabelings: null
+  metricRelabelings: null
 
 prometheusRule:
   enabled: false
-  namespace: ""
+  namespace: null
   additionalLabels: {}
   interval: ""
   # Include the alerts of files/alerts.yaml.
   defaultRules: true
-  # Rules of your own.
+  # Rules of your own. Helm expands them if they quote a {{ or use its objects, such as .Release.
   rules: []
 
 # A ConfigMap with files/dashboard.json, for Grafana's dashboard sidecar.

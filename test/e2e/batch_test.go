@@ -29,7 +29,7 @@ func startBatch(t *testing.T, pools ...rig.Pool) (*rig.Cluster, func(flags ...st
 		c.AddPool(pool)
 	}
 	const devices = "{devices: [{driver: gpu.example.com, count: 8, attributes: {model: h100}}]}"
-	deployment := c.InstallChart(chartNamespace, chartExample(t, "batch"),
+	deployment := c.InstallChart(chartNamespace, onCoreWeave, chartExample(t, "batch"),
 		"{replicaCount: 0, templateOverrides: {gpu: "+devices+", other: "+devices+"}}")
 	c.AddPodTemplate(rig.App{Name: "worker", Devices: 8})
 	return c, func(flags ...string) *rig.Autoscaler {

@@ -16,7 +16,10 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/test/internal/rig"
 )
 
-const chartNamespace = "autoscaling"
+const (
+	chartNamespace = "autoscaling"
+	onCoreWeave    = "cloudProvider: coreweave"
+)
 
 func chartExample(t *testing.T, name string) string {
 	t.Helper()
@@ -47,7 +50,7 @@ func TestChartScalesUpAndDrainsUnderItsOwnRBAC(t *testing.T) {
 	}}, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
 	}
-	deployment := c.InstallChart(chartNamespace, `
+	deployment := c.InstallChart(chartNamespace, onCoreWeave, `
 nodeSelector: {compute.coreweave.com/node-pool: system}
 tolerations: [{key: system}]
 extraArgs:

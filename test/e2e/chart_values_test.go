@@ -23,7 +23,13 @@ import (
 // manifests are the YAML documents that the chart renders.
 type manifests []string
 
+// renderChart renders for CoreWeave, unless the values name another provider.
 func renderChart(t *testing.T, values ...string) manifests {
+	t.Helper()
+	return renderValues(t, append([]string{onCoreWeave}, values...)...)
+}
+
+func renderValues(t *testing.T, values ...string) manifests {
 	t.Helper()
 	text, err := rig.RenderChart(t, chartNamespace, values...)
 	if err != nil {
@@ -283,41 +289,30 @@ func TestChartMonitoringFindsTheServiceAndKeepsTheRules(t *testing.T) {
 		service.Labels["app.kubernetes.io/instance"] != selector["app.kubernetes.io/instance"] {
 		t.Errorf("the ServiceMonitor selects %v, and the Service has %v", selector, service.Labels)
 	}
-	text := strings.Join(rendered, "\n")
-	for _, want := range []string{
-		`port: "metrics"`,
-		"alert: Own",
-		"alert: ClusterAutoscalerBrokenPromise",
-		"$labels.node_group",
-		`"{{node_group}}"`,
-	} {
-		if !strings.Contains(text, want) {
-			t.Errorf("the manifests lack %s", want)
-		}
-	}
+	rendered.wantText(t, `port: "metrics"`, "alert: Own", "alert: ClusterAutoscalerBrokenPromise", "$labels.node_group", `"{{node_group}}"`)
 }
 
 func TestChartRefusesBadValuesByName(t *testing.T) {
 	t.Parallel()
 	const group = "autoscalingGroups: [{name: a, instanceType: b, minSize: 3, maxSize: 2}]"
 	for values, want := range map[string]string{
-		"cloudProvider: magnum":                                       "cloudProvider",
-		"extraArg: {v: 2}":                                            "extraArg",
-		"extraArgs: {--v: 2}":                                         "--v",
-		"extraArgs: {cloud-provider: verdacloud}":                     "choose the provider with cloudProvider",
-		"extraArgs: {address: localhost}":                             "port number",
-		"{replicaCount: 2, extraArgs: {leader-elect: false}}":         "needs leader election",
-		"expanderPriorities: {10: [a]}":                               "includes priority",
-		"cloudProvider: externalgrpc":                                 "externalgrpc.address",
-		"{cloudProvider: verdacloud, cloudConfigPath: /a}":            "verdacloud.credentialsSecret",
-		"cloudProvider: verdacloud":                                   "verdacloud.configSecret",
-		"rbac: {serviceAccount: {create: false}}":                     "rbac.serviceAccount.name",
-		"{serviceMonitor: {enabled: true}, service: {create: false}}": "service.create",
+		"cloudProvider: magnum":                                                   "cloudProvider",
+		"extraArg: {v: 2}":                                                        "extraArg",
+		"extraArgs: {--v: 2}":                                                     "--v",
+		"extraArgs: {cloud-provider: verdacloud}":                                 "choose the provider with cloudProvider",
+		"extraArgs: {address: localhost}":                                         "port number",
+		"{replicaCount: 2, extraArgs: {leader-elect: false}}":                     "needs leader election",
+		"expanderPriorities: {10: [a]}":                                           "includes priority",
+		"cloudProvider: externalgrpc":                                             "externalgrpc.address",
+		"{cloudProvider: verdacloud, cloudConfigPath: /a, extraArgs: {nodes: a}}": "verdacloud.credentialsSecret",
+		"cloudProvider: verdacloud":                                               "verdacloud.configSecret",
+		"rbac: {serviceAccount: {create: false}}":                                 "rbac.serviceAccount.name",
+		"{serviceMonitor: {enabled: true}, service: {create: false}}":             "service.create",
 		group: "no effect on coreweave",
 		"{cloudProvider: verdacloud, cloudConfigPath: /a, " + group + "}":                 "minSize of a",
 		`{templateOverrides: {a: b}, extraArgs: {template-override-config-map-name: ""}}`: "templateOverrides is not read",
 	} {
-		if _, err := rig.RenderChart(t, chartNamespace, values); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := rig.RenderChart(t, chartNamespace, onCoreWeave, values); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got error %v, want one with %q", values, err, want)
 		}
 	}

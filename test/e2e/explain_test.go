@@ -98,7 +98,7 @@ func TestDryRunWritesNothing(t *testing.T) {
 	c.AddPool(rig.Pool{Name: "gpu", Machine: rig.H100, Max: 20, Nodes: 1, Devices: 8, Boot: time.Second})
 	c.Deploy(rig.App{Name: "train", Replicas: 3, Devices: 8})
 	awaitJudged(c, "train", 3)
-	deployment := c.InstallChart(rig.SystemNamespace, chartExample(t, "dry-run"), "replicaCount: 0")
+	deployment := c.InstallChart(rig.SystemNamespace, onCoreWeave, chartExample(t, "dry-run"), "replicaCount: 0")
 	dry := c.Autoscale(slices.Concat(rig.QuickScaleDown("--leader-elect=true"), deployment.Spec.Template.Spec.Containers[0].Command[1:])...)
 	proposals := []string{"Would grow group gpu from 1 to 3 for 2 pods", "Would remove node cpu-0, which is empty"}
 	awaitAnswer(t, dry, "status", append(proposals, "Dry run", "gpu 1, planned 3")...)

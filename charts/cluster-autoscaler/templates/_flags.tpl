@@ -27,7 +27,7 @@
 
 {{/* The binary's arguments, as a JSON list. */}}
 {{- define "cluster-autoscaler.arguments" -}}
-{{- $provider := .Values.cloudProvider }}
+{{- $provider := include "cluster-autoscaler.provider" . }}
 {{- $namespace := .Release.Namespace }}
 {{- if and (eq $provider "clusterapi") (eq .Values.clusterAPIMode "kubeconfig-incluster") }}
   {{- $namespace = .Values.clusterAPIConfigMapsNamespace | default "kube-system" }}
@@ -50,7 +50,7 @@
 {{- end }}
 {{- range .Values.autoscalingGroupsnamePrefix }}
   {{- if ne $provider "gce" }}{{ fail "autoscalingGroupsnamePrefix is only for gce" }}{{ end }}
-  {{- $args = append $args (printf "--node-group-auto-discovery=mig:namePrefix=%s,min=%d,max=%d" .name (int .minSize) (int .maxSize)) }}
+  {{- $args = append $args (printf "--node-group-auto-discovery=mig:namePrefix=%s,min=%d,max=%d" (tpl .name $) (int .minSize) (int .maxSize)) }}
 {{- end }}
 {{- range .Values.autoscalingGroups }}
   {{- if eq $provider "hetzner" }}
@@ -106,17 +106,21 @@ are the binary's. The name of an object that is not in use is empty.
     {{- $open = "" }}
   {{- end }}
 {{- end }}
-{{- if ne (get $flags "cloud-provider") .Values.cloudProvider }}
+{{- $provider := include "cluster-autoscaler.provider" . }}
+{{- if ne (get $flags "cloud-provider") $provider }}
   {{- fail "choose the provider with cloudProvider, not with an argument: its permissions and Secrets depend on it" }}
 {{- end }}
-{{- if and (has .Values.cloudProvider (list "aws" "azure")) (not $discovery) (not (get $flags "nodes")) }}
-  {{- fail (print .Values.cloudProvider " needs autoDiscovery.clusterName or autoscalingGroups") }}
-{{- end }}
-{{- if and (eq .Values.cloudProvider "oci") (eq (empty $discovery) (empty (get $flags "nodes"))) }}
+{{- $nodes := get $flags "nodes" }}
+{{- if not (or $discovery $nodes .Values.cloudProvider) }}
+  {{- fail "aws, the default provider, needs autoDiscovery.clusterName or autoscalingGroups. On CoreWeave, set cloudProvider: coreweave" }}
+{{- else if and (has $provider (list "aws" "azure")) (not $discovery) (not $nodes) }}
+  {{- fail (print $provider " needs autoDiscovery.clusterName or autoscalingGroups") }}
+{{- else if and (eq $provider "oci") (eq (empty $discovery) (empty $nodes)) }}
   {{- fail "oci needs either autoscalingGroups or node-group-auto-discovery in extraArgs, and not both" }}
-{{- end }}
-{{- if and (eq .Values.cloudProvider "gce") (not $discovery) (not (get $flags "nodes")) }}
+{{- else if and (eq $provider "gce") (not $discovery) (not $nodes) }}
   {{- fail "gce needs autoscalingGroupsnamePrefix or autoscalingGroups" }}
+{{- else if and (has $provider (list "hetzner" "verdacloud")) (not $nodes) }}
+  {{- fail (print $provider " needs autoscalingGroups") }}
 {{- end }}
 {{- $on := dict }}
 {{- range list "dry-run" "leader-elect" "write-status-configmap" "scale-down-enabled" "enable-dynamic-resource-allocation"

@@ -34,8 +34,10 @@ cacert: /etc/cluster-autoscaler/tls/ca.crt
   {{- $volumes = append $volumes (dict "name" "provider-tls" "secret" (dict "secretName" .Values.externalgrpc.tlsSecret)) }}
   {{- $mounts = append $mounts (dict "name" "provider-tls" "mountPath" "/etc/cluster-autoscaler/tls" "readOnly" true) }}
 {{- end }}
+{{- $naming := include "cluster-autoscaler.naming" . | fromJson }}
 {{- range $name, $secret := .Values.extraVolumeSecrets }}
-  {{- $volumes = append $volumes (dict "name" $name "secret" (set (pick $secret "items") "secretName" ($secret.name | default $name))) }}
+  {{- $secretName := $secret.name | default ($naming.upstream | ternary $naming.fullname $name) }}
+  {{- $volumes = append $volumes (dict "name" $name "secret" (set (pick $secret "items") "secretName" $secretName)) }}
   {{- $mounts = append $mounts (dict "name" $name "mountPath" $secret.mountPath "readOnly" true) }}
 {{- end }}
 {{- if and (eq .Values.cloudProvider "clusterapi") .Values.clusterAPIKubeconfigSecret }}
@@ -64,7 +66,7 @@ cacert: /etc/cluster-autoscaler/tls/ca.crt
     {{- $source := dict "name" $secret "key" . "optional" (not (hasPrefix "VERDA_" .)) }}
     {{- $provided = append $provided (dict "name" . "valueFrom" (dict "secretKeyRef" $source)) }}
   {{- end }}
-{{- else if eq .Values.cloudProvider "aws" }}
+{{- else if eq (include "cluster-autoscaler.provider" .) "aws" }}
   {{- if or .Values.awsAccessKeyID .Values.awsSecretAccessKey }}
     {{- fail "the chart takes no secret as a value: put awsAccessKeyID and awsSecretAccessKey in a Secret, as AwsAccessKeyId and AwsSecretAccessKey, and name it in secretKeyRefNameOverride" }}
   {{- end }}
@@ -88,7 +90,8 @@ cacert: /etc/cluster-autoscaler/tls/ca.crt
 {{- end }}
 {{- range $kind, $sources := dict "configMapKeyRef" .Values.extraEnvConfigMaps "secretKeyRef" .Values.extraEnvSecrets }}
   {{- range $name, $source := $sources }}
-    {{- $env = append $env (dict "name" $name "valueFrom" (dict $kind (dict "name" $source.name "key" ($source.key | default $name)))) }}
+    {{- $object := $source.name | default (include "cluster-autoscaler.fullname" $) }}
+    {{- $env = append $env (dict "name" $name "valueFrom" (dict $kind (dict "name" $object "key" ($source.key | default $name)))) }}
   {{- end }}
 {{- end }}
 {{- toJson $env }}

@@ -1,3 +1,4 @@
+{{- $naming := include "cluster-autoscaler.naming" . | fromJson }}
 {{- $settings := include "cluster-autoscaler.settings" . | fromJson }}
 {{- $storage := include "cluster-autoscaler.storage" . | fromJson }}
 {{- $image := .Values.image }}
@@ -11,9 +12,12 @@
 {{- if and (gt (int .Values.replicaCount) 1) (not $settings.lease) (not $settings.dryRun) }}
 {{- fail "replicaCount above 1 needs leader election, or each replica would order nodes" }}
 {{- end }}
+{{- $deploymentAnnotations := .Values.deployment.annotations | default dict | deepCopy }}
+{{- /* The next upgrade reads it. */}}
+{{- if $naming.upstream }}{{ $_ := set $deploymentAnnotations "cluster-autoscaler.kubernetes.io/upstream-names" "true" }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
-{{ include "cluster-autoscaler.metadata" (dict "root" . "annotations" .Values.deployment.annotations) }}
+{{ include "cluster-autoscaler.metadata" (dict "root" . "annotations" $deploymentAnnotations) }}
 spec:
   replicas: {{ .Values.replicaCount }}
   revisionHistoryLimit: {{ .Values.revisionHistoryLimit }}
@@ -25,15 +29,15 @@ spec:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   {{- end }}
   selector:
-    matchLabels: {{- include "cluster-autoscaler.selector" . | nindent 6 }}
+    matchLabels: {{- toYaml $naming.selector | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "cluster-autoscaler.labels" (dict "root" . "labels" .Values.podLabels) | nindent 8 }}
+      labels: {{- include "cluster-autoscaler.labels" (dict "root" . "labels" (merge (dict) $naming.selector (.Values.podLabels | default dict))) | nindent 8 }}
       {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ include "cluster-autoscaler.serviceAccount" . | quote }}
+      serviceAccountName: {{ include "cluster-autoscaler.serviceAccountName" . | quote }}
       {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "hostNetwork" "dnsPolicy" "dnsConfig" "securityContext" "initContainers" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
@@ -49,7 +53,7 @@ spec:
       volumes: {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:
-        - name: cluster-autoscaler
+        - name: {{ include "cluster-autoscaler.containerName" . | quote }}
           {{- if $image.digest }}
           image: {{ print $image.repository "@" $image.digest | quote }}
           {{- else }}

@@ -5,5 +5,5 @@ kind: PodDisruptionBudget
 spec:
   {{- pick . (kindIs "invalid" .minAvailable | ternary "maxUnavailable" "minAvailable") | toYaml | nindent 2 }}
   selector:
-    matchLabels: {{- include "cluster-autoscaler.selector" $ | nindent 6 }}
+    matchLabels: {{- .selector | default (include "cluster-autoscaler.instance-name" $ | fromYaml) | toYaml | nindent 6 }}
 {{- end }}

@@ -176,13 +176,14 @@
 {{- else if $clusterRules }}
   {{- fail "rbac.clusterScoped can be false only if clusterAPIMode reaches the workload cluster by a kubeconfig; kubeconfig-incluster also needs autoDiscovery.namespace" }}
 {{- end }}
+{{- $annotations := include "cluster-autoscaler.expandedAnnotations" (list . .Values.rbac.annotations) | fromJson }}
 {{- range $roles }}
 {{- if (include "cluster-autoscaler.settings" $ | fromJson).dryRun }}
   {{- $_ := set . "rules" (include "cluster-autoscaler.readOnly" .rules | fromJsonArray) }}
 {{- end }}
 {{- if .rules }}
 {{- $kind := .clusterWide | empty | ternary "Role" "ClusterRole" }}
-{{- $metadata := include "cluster-autoscaler.metadata" (dict "root" $ "name" .name "namespace" .namespace "clusterWide" .clusterWide "annotations" $.Values.rbac.annotations) }}
+{{- $metadata := include "cluster-autoscaler.metadata" (dict "root" $ "name" .name "namespace" .namespace "clusterWide" .clusterWide "annotations" $annotations) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
@@ -198,7 +199,7 @@ roleRef:
   name: {{ quote .name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "cluster-autoscaler.serviceAccount" $ | quote }}
+    name: {{ include "cluster-autoscaler.serviceAccountName" $ | quote }}
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
 {{- end }}

@@ -5,10 +5,12 @@ kind: Service
 {{ include "cluster-autoscaler.metadata" (dict "root" . "labels" $service.labels "annotations" $service.annotations) }}
 spec:
   type: {{ $service.type }}
-  {{- with $service.clusterIP }}
-  clusterIP: {{ quote . }}
+  {{- range $field := list "clusterIP" "externalIPs" "loadBalancerIP" "loadBalancerSourceRanges" }}
+  {{- with get $service $field }}
+  {{- dict $field . | toYaml | nindent 2 }}
   {{- end }}
-  selector: {{- include "cluster-autoscaler.selector" . | nindent 4 }}
+  {{- end }}
+  selector: {{- $service.selector | default (include "cluster-autoscaler.instance-name" . | fromYaml) | toYaml | nindent 4 }}
   ports:
     - name: {{ quote $service.portName }}
       port: {{ $service.servicePort }}

@@ -27,15 +27,14 @@ const (
 func RenderChart(t T, namespace string, values ...string) ([]byte, error) {
 	t.Helper()
 	nowhere, _ := UnreachableKubeconfig(t)
-	return helm(t, nowhere, namespace, values, "template")
+	return helm(t, nowhere, namespace, values, "template", Release, Chart)
 }
 
 // InstallChart installs or upgrades the release, and returns its Deployment. From then on, AutoscalerKubeconfig is
 // that Deployment's service account. No container runs, so the caller launches the binary.
 func (c *Cluster) InstallChart(namespace string, values ...string) *appsv1.Deployment {
 	c.t.Helper()
-	_, err := helm(c.t, c.AdminKubeconfig, namespace, values, "upgrade", "--install", "--create-namespace")
-	must(c.t, err)
+	must(c.t, c.Helm(namespace, values, "upgrade", "--install", "--create-namespace", Release, Chart))
 	deployment, err := c.Kube.AppsV1().Deployments(namespace).Get(c.ctx, Release, metav1.GetOptions{})
 	must(c.t, err)
 	account := deployment.Spec.Template.Spec.ServiceAccountName
@@ -63,14 +62,20 @@ func (c *Cluster) InstallChart(namespace string, values ...string) *appsv1.Deplo
 	return deployment
 }
 
+// Helm runs a command on this cluster with these values, and returns its complaint.
+func (c *Cluster) Helm(namespace string, values []string, command ...string) error {
+	c.t.Helper()
+	_, err := helm(c.t, c.AdminKubeconfig, namespace, values, command...)
+	return err
+}
+
 func helm(t T, kubeconfig, namespace string, values []string, command ...string) ([]byte, error) {
 	t.Helper()
 	binary := os.Getenv("HELM")
 	if binary == "" {
 		t.Fatalf("set HELM to a helm binary, or use make")
 	}
-	cmd := exec.CommandContext(t.Context(), binary,
-		append(command, Release, Chart, "--kubeconfig="+kubeconfig, "--namespace="+namespace)...)
+	cmd := exec.CommandContext(t.Context(), binary, append(command, "--kubeconfig="+kubeconfig, "--namespace="+namespace)...)
 	for _, text := range values {
 		cmd.Args = append(cmd.Args, "--values="+tempFile(t, "values.yaml", []byte(text)))
 	}
