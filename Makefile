@@ -77,6 +77,7 @@ test-unit: ## Run the unit tests with the race detector
 		echo "No C compiler found, and the race detector needs one: running the unit tests without -race."; \
 		set -x; go test ./...; \
 	fi
+	@command -v promtool >/dev/null || echo "The alerts' cases were skipped: they need promtool, which comes with Prometheus."
 	cd hack/release && go test ./...
 
 test-e2e: $(RIG_NEEDS) $(HELM_NEEDS) ## Run the end-to-end tests (RUN=regexp picks cases)

@@ -24,6 +24,7 @@ const explainHelp = `Usage:
   cluster-autoscaler explain gang NAMESPACE/NAME  Its minimum, the members with room, its held nodes and its deadline
   cluster-autoscaler explain provreq|cb NAMESPACE/NAME, cq NAME
                                                   What becomes of a request, a buffer or a quota
+  cluster-autoscaler explain cost                 What the groups cost, and the dearest idle nodes with what keeps them
   cluster-autoscaler explain decision ID          Its outcome, and the pods that it was for or moved
   cluster-autoscaler explain search TEXT          All that has the text in its name, and the decisions that mention it
   cluster-autoscaler explain status|troubles|groups|nodes|pods|gangs|reasons|decisions|provreqs|cb|cq

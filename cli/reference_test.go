@@ -5,10 +5,12 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/spf13/pflag"
+	"sigs.k8s.io/yaml"
 
 	"k8s.io/autoscaler/cluster-autoscaler/core/metrics"
 )
@@ -45,7 +47,7 @@ func flagsPage() string {
 func metricsPage() string {
 	var page strings.Builder
 	page.WriteString(generated + "# Metrics\n\nThe leader serves these at `/metrics`, beside Go's and the process's. " +
-		"Each name starts with `cluster_autoscaler_`.\n\n")
+		"Each name starts with `cluster_autoscaler_`. [Cost](cost.md#causes) lists the causes of idle GPUs.\n\n")
 	page.WriteString("| Name | Type | Labels | Meaning |\n|---|---|---|---|\n")
 	for _, m := range metrics.Describe() {
 		fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", strings.TrimPrefix(m.Name, "cluster_autoscaler_"), m.Type,
@@ -54,8 +56,38 @@ func metricsPage() string {
 	return page.String()
 }
 
+func alertsSection(t *testing.T) string {
+	var file struct {
+		Groups []struct {
+			Rules []struct {
+				Alert               string
+				Labels, Annotations map[string]string
+			}
+		}
+	}
+	const path = "../charts/cluster-autoscaler/files/alerts.yaml"
+	text, err := os.ReadFile(path)
+	if err == nil {
+		err = yaml.Unmarshal(text, &file)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	variable := regexp.MustCompile(`\{\{ \$(?:labels\.)?(\w+).*?\}\}`)
+	var section strings.Builder
+	section.WriteString("\n## Alerts\n\nThe chart [installs](install.md#monitoring) these [rules](" + path + "). They need no flag.\n" +
+		"`explain` is [the autoscaler's command](explain.md).\n")
+	for _, group := range file.Groups {
+		for _, rule := range group.Rules {
+			fmt.Fprintf(&section, "\n**%s** (%s). %s\n%s\n", rule.Alert, rule.Labels["severity"], rule.Annotations["summary"],
+				variable.ReplaceAllString(rule.Annotations["description"], "`<$1>`"))
+		}
+	}
+	return section.String()
+}
+
 func TestReferencePagesAreCurrent(t *testing.T) {
-	for path, want := range map[string]string{"../docs/flags.md": flagsPage(), "../docs/metrics.md": metricsPage()} {
+	for path, want := range map[string]string{"../docs/flags.md": flagsPage(), "../docs/metrics.md": metricsPage() + alertsSection(t)} {
 		if *update {
 			if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
 				t.Fatal(err)

@@ -18,6 +18,8 @@ type Template struct {
 	Slices []*resourcev1.ResourceSlice
 	// InstanceTypes lists all types of a group that may launch several. Node describes one of them, and names it in its label.
 	InstanceTypes []string
+	// HourlyPrice is for a provider that knows it without asking, and so needs no Pricer. 0 is no price.
+	HourlyPrice float64
 
 	// StaticPods and CSIDrivers are what a node is assumed to run until one of the group's has settled.
 	StaticPods []*corev1.Pod

@@ -24,6 +24,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/gangs"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/checkpoint"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/cost"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/explain"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
@@ -76,6 +77,7 @@ type Autoscaler struct {
 	scaleDown   *scaledown.Planner
 	actuator    actuator.Actuator
 	checkpoints *checkpoint.Store
+	meter       *cost.Meter
 	reporter    *report.Reporter
 	board       *explain.Board
 	history     *checkpoint.Store
@@ -174,6 +176,7 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	if options.DryRun {
 		a.actuator = &actuator.DryRun{Save: a.save}
 	}
+	a.meter = cost.NewMeter(a.snapshot, options.GPUDrivers)
 	a.reporter = report.NewReporter(options, a.metrics, recorder, statusMap)
 	a.board, a.history = a.newBoard(deps.Informers)
 	if err := a.watchBatch(ctx, deps, grants); err != nil {

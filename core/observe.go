@@ -43,6 +43,7 @@ func (a *Autoscaler) observe(ctx context.Context, now time.Time) (seen iteration
 	seen.Quotas = quotas.Read(a.quotas)
 	seen.Cluster.Quotas = seen.Quotas.Valid
 	a.readiness.SimulateInitialized(ctx, seen.Cluster.Nodes)
+	seen.Usage = a.meter.Measure(seen.Cluster, seen.Templates)
 	return seen, nil
 }
 

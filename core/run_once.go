@@ -7,6 +7,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/cost"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/iteration"
 )
 
@@ -59,6 +60,11 @@ func (a *Autoscaler) save(ctx context.Context, cluster *observed.Cluster) {
 }
 
 func (a *Autoscaler) report(ctx context.Context, record *iteration.Record) {
+	record.Bill = cost.NewBill(cost.Input{
+		Cluster: record.Cluster, State: record.State, Templates: record.Templates, Usage: record.Usage,
+		Placements: record.ScaleUp.Placements, HeldForGangs: record.Gangs.Held(),
+		Kept: record.ScaleDown.Kept, ScaleDownDisabled: !a.Options.ScaleDown.Enabled,
+	})
 	a.publish(ctx, record)
 	a.reporter.Publish(ctx, record)
 }

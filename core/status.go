@@ -79,6 +79,7 @@ func (a *Autoscaler) StatusHandler(flags []string) http.Handler {
 		w.Header().Set("Content-Type", "application/json")
 		live := dump.Live{
 			Provider: a.CloudProvider, Informers: a.informers, ConfigMaps: configMaps, Defaults: a.Options.GroupDefaults, Flags: flags,
+			Templates: a.TemplateNodeInfoRegistry.GetNodeInfos(),
 		}
 		for _, export := range a.exports {
 			live.Custom = append(live.Custom, export()...)

@@ -100,7 +100,7 @@ func (g *group) TemplateNodeInfo(context.Context) (*cloudprovider.Template, erro
 	}
 	return &cloudprovider.Template{
 		Node: d.Node, Slices: d.Slices, StaticPods: d.StaticPods, CSIDrivers: d.CSIDrivers, Borrowed: cloudprovider.Borrowed(d.Borrowed),
-		PassingTaints: d.PassingTaints, HarmlessTaints: d.HarmlessTaints,
+		PassingTaints: d.PassingTaints, HarmlessTaints: d.HarmlessTaints, HourlyPrice: d.HourlyPrice,
 	}, nil
 }
 

@@ -76,6 +76,7 @@ type Template struct {
 	Borrowed       Borrowed                    `json:"borrowed,omitzero"`
 	PassingTaints  []string                    `json:"passingTaints,omitempty"`
 	HarmlessTaints []string                    `json:"harmlessTaints,omitempty"`
+	HourlyPrice    float64                     `json:"hourlyPrice,omitempty"`
 }
 
 // Borrowed is a cloudprovider.Borrowed.

@@ -18,6 +18,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/config"
+	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 )
 
 // Live is a running autoscaler's view. All of it may be read beside the loop.
@@ -30,6 +31,8 @@ type Live struct {
 	Custom   []*unstructured.Unstructured
 	Defaults config.Group
 	Flags    []string
+	// Templates have the prices, by group id.
+	Templates map[string]*cacontext.TemplateNodeInfo
 }
 
 // Save writes a snapshot, with one object on each line.
@@ -41,6 +44,11 @@ func (l Live) Save(ctx context.Context, w io.Writer, now time.Time) error {
 		Flags:      l.Flags,
 	}
 	head.Cloud = Capture(ctx, l.Provider, nodes, l.Defaults)
+	for _, g := range head.Groups {
+		if t := l.Templates[g.ID]; t != nil && g.Template != nil && !t.Price.Overridden {
+			g.Template.HourlyPrice = t.Price.Hourly
+		}
+	}
 	out := bufio.NewWriter(w)
 	encoder := json.NewEncoder(out)
 	// The writer remembers its first error.

@@ -30,6 +30,12 @@ type Metrics struct {
 	Gangs, Requests *prometheus.GaugeVec
 	HeldGPUs        prometheus.Gauge
 
+	Cost Cost
+	// These serve the alerts, and so depend on no flag.
+	BackedOff                           *prometheus.GaugeVec
+	GroupFailedScaleUps, FailedRemovals *prometheus.CounterVec
+	LongestPodWait, LongestGangWait     prometheus.Gauge
+
 	RemovalLatency *prometheus.HistogramVec
 	SkippedPods    *prometheus.GaugeVec
 
@@ -95,6 +101,14 @@ func build(f factory) *Metrics {
 		Requests: f.gauges("provisioning_requests_count", "ProvisioningRequests that this autoscaler answers.", "state"),
 		HeldGPUs: f.gauge("gang_held_idle_gpus_count", "GPUs of nodes that run nothing and are held for a gang."),
 
+		Cost: f.cost(),
+
+		BackedOff:           f.gauges("node_group_backed_off", "1 while a group is backed off after a failed scale-up.", "node_group"),
+		GroupFailedScaleUps: f.counters("node_group_failed_scale_ups_total", "Failed scale-ups of a group.", "node_group"),
+		FailedRemovals:      f.counters("node_group_failed_removals_total", "Removals that began and were given up.", "node_group"),
+		LongestPodWait:      f.gauge("longest_pod_wait_seconds", "Longest wait of an unschedulable pod that may cause a scale-up."),
+		LongestGangWait:     f.gauge("longest_gang_wait_seconds", "Longest wait of a gang that is neither Incomplete nor Blocked."),
+
 		durations: f.histograms("function_duration_seconds", "Time per step of the loop.",
 			prometheus.ExponentialBucketsRange(0.1, 1800, 150), "function"),
 		variety: f.histograms("binpacking_heterogeneity", "Classes of pod in one estimate.",
@@ -130,6 +144,24 @@ func (m *Metrics) startAtZero() {
 	for _, direction := range []string{"up", "down"} {
 		m.Skipped.WithLabelValues(direction, "CpuResourceLimit")
 		m.Skipped.WithLabelValues(direction, "MemoryResourceLimit")
+	}
+}
+
+func (m *Metrics) groupCounters() []*prometheus.CounterVec {
+	return []*prometheus.CounterVec{m.Probes, m.BrokenPromises, m.GroupFailedScaleUps, m.FailedRemovals}
+}
+
+// StartGroup creates a group's counters of events, whose first increase a rate would otherwise miss.
+func (m *Metrics) StartGroup(id string) {
+	for _, counters := range m.groupCounters() {
+		counters.WithLabelValues(id)
+	}
+}
+
+// ForgetGroup deletes the counters of a group that is gone.
+func (m *Metrics) ForgetGroup(id string) {
+	for _, counters := range append(m.groupCounters(), m.Cost.counters()...) {
+		counters.DeletePartialMatch(prometheus.Labels{"node_group": id})
 	}
 }
 

@@ -21,10 +21,15 @@ const labelSeparator = "\x00"
 
 // Add adds to a series of the next generation.
 func (s *Series) Add(gauges *prometheus.GaugeVec, value int, labels ...string) {
+	s.AddFloat(gauges, float64(value), labels...)
+}
+
+// AddFloat is Add for an amount that need not be whole.
+func (s *Series) AddFloat(gauges *prometheus.GaugeVec, value float64, labels ...string) {
 	if s.next == nil {
 		s.next = map[seriesID]float64{}
 	}
-	s.next[seriesID{gauges, strings.Join(labels, labelSeparator)}] += float64(value)
+	s.next[seriesID{gauges, strings.Join(labels, labelSeparator)}] += value
 }
 
 // Publish sets the series added since the last call, and deletes the others.

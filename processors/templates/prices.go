@@ -65,10 +65,13 @@ func (l *Learner) priced(
 		return nil
 	}
 	result := *template
-	if over := l.overrides.of(group); over != nil && over.price.Known {
+	switch over, provided := l.overrides.of(group), l.provided[group.ID()]; {
+	case over != nil && over.price.Known:
 		result.Price = over.price
-	} else if l.prices != nil {
-		result.Price = l.prices.of(ctx, group, template, l.provided[group.ID()].InstanceTypes, now)
+	case provided.HourlyPrice > 0:
+		result.Price = cacontext.Price{Known: true, Hourly: provided.HourlyPrice}
+	case l.prices != nil:
+		result.Price = l.prices.of(ctx, group, template, provided.InstanceTypes, now)
 	}
 	return &result
 }

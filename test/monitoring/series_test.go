@@ -2,7 +2,6 @@
 package monitoring
 
 import (
-	"os"
 	"regexp"
 	"testing"
 
@@ -26,11 +25,7 @@ func TestQueriesUseOnlySeriesThatExist(t *testing.T) {
 	}
 
 	for _, file := range []string{"alerts.yaml", "dashboard.json"} {
-		text, err := os.ReadFile("../../charts/cluster-autoscaler/files/" + file)
-		if err != nil {
-			t.Fatal(err)
-		}
-		used := sets.New(seriesName.FindAllString(string(text), -1)...)
+		used := sets.New(seriesName.FindAllString(read(t, chartFiles+file), -1)...)
 		if unknown := used.Difference(exported); len(used) == 0 || len(unknown) > 0 {
 			t.Errorf("%s uses %d series, of which these are not exported: %v", file, len(used), sets.List(unknown))
 		}

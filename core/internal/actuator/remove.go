@@ -157,6 +157,7 @@ func (a *Live) finish(ctx context.Context, b *batch) {
 // rollBack leaves what it cannot undo to the next loop or the next leader.
 func (a *Live) rollBack(ctx context.Context, j *job, cause error) {
 	a.Recorder.Eventf(j.Node.Node, corev1.EventTypeWarning, "ScaleDownFailed", "failed to remove the node: %v", cause)
+	a.metrics.FailedRemovals.WithLabelValues(j.Group.ID()).Inc()
 	a.end(j, cause)
 	// A node that may still be deleted must take no pods.
 	if errors.Is(cause, cloudprovider.ErrUnknownOutcome) {

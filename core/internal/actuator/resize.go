@@ -68,6 +68,7 @@ func (a *Live) place(ctx context.Context, order scaleup.Order) error {
 
 func (a *Live) countFailure(group *observed.Group, code string, nodes int) {
 	a.metrics.FailedScaleUps.Add(a.hardwareOf(group), 1, code)
+	a.metrics.GroupFailedScaleUps.WithLabelValues(group.ID()).Inc()
 	a.metrics.FailedNodes.WithLabelValues(code).Add(float64(nodes))
 }
 

@@ -21,6 +21,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/custom"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/gangs"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/cost"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/iteration"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
@@ -28,7 +29,6 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
 	"k8s.io/autoscaler/cluster-autoscaler/processors/templates"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
-	"k8s.io/autoscaler/cluster-autoscaler/simulator/devices"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator/utilization"
 )
 
@@ -80,6 +80,7 @@ type view struct {
 	decisions []Decision
 	objects   []custom.Report
 	gangs     []*gangs.Status
+	bill      cost.Bill
 
 	overrideProblems []templates.OverrideProblem
 	// coolingDown keeps removals from starting. It ends at quietUntil, or has another cause if that is past.
@@ -116,9 +117,7 @@ type node struct {
 	*corev1.Node
 	observed.Readiness
 	group *group
-	// gpus are the most that it has shown, in these devices. They are paid for after a driver has withdrawn them too.
-	gpus    int
-	devices devices.Inventory
+	usage cost.Usage
 	// going means that its removal began before this loop, and chosen that it begins in this one.
 	going, chosen bool
 	kept          scaledown.Kept
@@ -143,6 +142,7 @@ func (b *Board) Publish(ctx context.Context, loop *iteration.Record) {
 		scaleUp:     loop.ScaleUp,
 		objects:     loop.Batch.Reports,
 		gangs:       loop.Gangs.Statuses,
+		bill:        loop.Bill,
 		coolingDown: loop.ScaleDown.CoolingDown, quietUntil: loop.ScaleDown.QuietUntil[""],
 	}
 	if loop.Halt == iteration.Unhealthy {
@@ -151,7 +151,6 @@ func (b *Board) Publish(ctx context.Context, loop *iteration.Record) {
 	v.overrideProblems = v.OverrideProblems()
 	v.addGroups(loop, last)
 	v.addNodes(loop)
-	v.rememberGPUs(last)
 	all := sync.OnceValue(v.findOutlooks)
 	those := func(placeholders bool) func() []*outlook {
 		return sync.OnceValue(func() []*outlook {
@@ -229,7 +228,7 @@ func (v *view) addNodes(loop *iteration.Record) {
 	v.nodes = make([]node, len(loop.Cluster.Nodes))
 	for i, seen := range loop.Cluster.Nodes {
 		v.nodes[i] = node{
-			Node: seen.Node, Readiness: seen.Readiness, devices: seen.Sim.Devices(), going: seen.Removing || seen.Leaving,
+			Node: seen.Node, Readiness: seen.Readiness, usage: loop.Usage[i], going: seen.Removing || seen.Leaving,
 			kept: plan.Kept[seen.Name], used: plan.Utilization[seen.Name],
 		}
 		if seen.Group != nil {

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/cost"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/iteration"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/processors/templates"
@@ -44,6 +45,7 @@ func largeLoop(nodes int) (*Board, *iteration.Record) {
 			Group: loop.Cluster.Groups[i%50],
 		}
 		loop.Cluster.Nodes = append(loop.Cluster.Nodes, node)
+		loop.Usage = append(loop.Usage, cost.Usage{GPUs: 8})
 		loop.ScaleDown.Kept[name] = scaledown.Kept{Reason: scaledown.AboveThreshold}
 		loop.ScaleDown.Utilization[name] = utilization.Utilization{Value: 1}
 		for p := range 30 {

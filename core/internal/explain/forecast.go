@@ -15,7 +15,9 @@ type Forecast struct {
 	Notes  []string      `json:"notes,omitempty"`
 	Halted string        `json:"halted,omitempty"`
 	Groups []GroupChange `json:"groups"`
-	Gangs  []*Gang       `json:"gangs,omitempty"`
+	// HourlyCost is absent if no group has a price.
+	HourlyCost *CostChange `json:"hourlyCost,omitempty"`
+	Gangs      []*Gang     `json:"gangs,omitempty"`
 	// Pending has an entry for each reason.
 	Pending []PendingPods `json:"pending"`
 	Nodes   []NodeFate    `json:"nodes"`
@@ -30,6 +32,8 @@ type GroupChange struct {
 	From int    `json:"from"`
 	To   int    `json:"to"`
 	Why  string `json:"why,omitempty"`
+	// HourlyPrice is that of one node, if it is known.
+	HourlyPrice *float64 `json:"hourlyPrice,omitempty"`
 	// Add counts the nodes that are ordered for Pods, and Remove names those that are not needed.
 	Add    int      `json:"add"`
 	Pods   []string `json:"pods,omitempty"`
@@ -82,6 +86,7 @@ func (b *Board) Forecast(notes []string) *Forecast {
 	for _, g := range v.groups {
 		f.Groups = append(f.Groups, v.changeOf(g, removed[g]))
 	}
+	f.HourlyCost = costChangeOf(f.Groups)
 	for _, gang := range v.gangs {
 		f.Gangs = append(f.Gangs, v.describeGang(gang))
 	}
@@ -97,6 +102,7 @@ func (b *Board) Forecast(notes []string) *Forecast {
 
 func (v *view) changeOf(g *group, removed []string) GroupChange {
 	change := GroupChange{Name: g.name, ID: g.id, Min: g.min, Max: g.max, From: g.target, To: g.wanted(), Remove: removed}
+	change.HourlyPrice = money(g.price().Hourly, g.price().Known)
 	var causes []string
 	if g.order != nil {
 		change.Pods = realPods(g.order)
@@ -163,7 +169,7 @@ func (f *Forecast) Sections() []document.Section {
 		held.Title = fmt.Sprintf("%s (%d of %d; -o json has all)", held.Title, mostRows, len(held.Rows))
 		held.Rows = held.Rows[:mostRows]
 	}
-	sections := slices.Concat([]document.Section{groups, gangs}, refused,
+	sections := slices.Concat([]document.Section{groups, f.HourlyCost.section(), gangs}, refused,
 		[]document.Section{pending, held, {Title: "Notes", Lines: f.Notes}})
 	return slices.DeleteFunc(sections, func(s document.Section) bool { return len(s.Rows)+len(s.Lines) == 0 })
 }

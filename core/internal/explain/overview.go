@@ -28,6 +28,7 @@ type Overview struct {
 	Decisions    *List[*Decision] `json:"decisions"`
 	Gangs        *List[*Gang]     `json:"gangs"`
 	Requests     *List[*Custom]   `json:"provisioningRequests"`
+	IdleNodes    *List[*IdleNode] `json:"idleNodes"`
 }
 
 func (v *view) overview() *Overview {
@@ -38,6 +39,7 @@ func (v *view) overview() *Overview {
 		Groups:   v.listGroups(nil, 2*rows), WaitingNodes: v.listNodes(url.Values{"waiting": {"true"}}, rows),
 		Reasons: v.listReasons(nil, rows), Decisions: v.listDecisions(nil, rows),
 		Gangs: v.listGangs(nil, rows), Requests: v.listObjects(apis.ProvisioningRequest, nil, rows),
+		IdleNodes: v.listIdleNodes(nil, rows/2),
 	}
 	for _, gpus := range v.gpus() {
 		d.GPUs.add(gpus)
@@ -54,5 +56,5 @@ func (d *Overview) Sections() []document.Section {
 		fact("Last loop", span(time.Since(d.Time))+" ago, at "+clock(d.Time)),
 	}}
 	return slices.Concat(d.Troubles.Sections(), []document.Section{totals}, d.Groups.Sections(), d.WaitingNodes.unlessEmpty(),
-		d.Gangs.unlessEmpty(), d.Requests.unlessEmpty(), d.Reasons.unlessEmpty(), d.Decisions.Sections())
+		d.Gangs.unlessEmpty(), d.Requests.unlessEmpty(), d.Reasons.unlessEmpty(), d.IdleNodes.unlessEmpty(), d.Decisions.Sections())
 }

@@ -30,6 +30,7 @@ var lists = map[string]func(*view, url.Values) document.Document{
 	"status":    func(v *view, _ url.Values) document.Document { return v.overview() },
 	"search":    (*view).search,
 	"troubles":  paged((*view).listTroubles),
+	"cost":      (*view).cost,
 	"groups":    paged((*view).listGroups),
 	"nodes":     paged((*view).listNodes),
 	"pods":      paged((*view).listPods),
@@ -49,7 +50,7 @@ func paged[T any](list func(*view, url.Values, int) *List[T]) func(*view, url.Va
 func (v *view) menu() []document.Cell {
 	menu := []document.Cell{
 		{Text: "Status", Link: "./"}, {Text: "Groups", Link: "groups"}, {Text: "Nodes", Link: "nodes"},
-		{Text: "Pending pods", Link: "pods"}, {Text: "Decisions", Link: "decisions"},
+		{Text: "Pending pods", Link: "pods"}, {Text: "Decisions", Link: "decisions"}, {Text: "Cost", Link: "cost"},
 	}
 	if len(v.gangs) > 0 {
 		menu = append(menu, document.Cell{Text: "Gangs", Link: "gangs"})

@@ -9,6 +9,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/gangs"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/quotas"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/cost"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
@@ -19,6 +20,7 @@ type Record struct {
 	Observation
 	Plan
 	Result
+	Bill cost.Bill
 }
 
 // Observation is the cluster and the cloud as one loop saw them.
@@ -28,6 +30,8 @@ type Observation struct {
 	Templates map[string]*cacontext.TemplateNodeInfo
 	Underway  scaledown.Underway
 	Quotas    quotas.Set
+	// Usage has an entry for each of Cluster.Nodes.
+	Usage []cost.Usage
 }
 
 // Halt says why a loop scales nothing.

@@ -89,7 +89,19 @@ func (l *Ledger) TemplateSize(group *observed.Group) Size {
 	return Size{}
 }
 
-// NodeSize counts a node with its group's GPUs, which are paid for whether or not a driver shows them.
+// GPUsOf counts a node with its group's GPUs, which are paid for whether or not a driver shows them. The template may be nil.
+func GPUsOf(node *observed.Node, t *cacontext.TemplateNodeInfo, drivers gpu.Drivers) int {
+	switch {
+	case t == nil || !observed.SameInstanceType(node.Node, t.Node.Labels[corev1.LabelInstanceTypeStable]):
+		return drivers.Count(node.Node, node.Sim.Devices(), 0)
+	case t.LabelVaries(corev1.LabelInstanceTypeStable) && node.Settled && !node.Degraded && !node.Recovering:
+		// The template counts as the largest of the group's types.
+		return cmp.Or(drivers.Count(node.Node, node.Sim.Devices(), 0), t.GPUs)
+	}
+	return t.GPUs
+}
+
+// NodeSize is what a registered node counts for.
 func (l *Ledger) NodeSize(node *observed.Node) Size {
 	if node.Labels["type"] == "virtual-kubelet" {
 		return Size{}
@@ -101,11 +113,7 @@ func (l *Ledger) NodeSize(node *observed.Node) Size {
 	if node.Group != nil {
 		if t := l.templates[node.Group.ID()]; t != nil &&
 			observed.SameInstanceType(node.Node, t.Node.Labels[corev1.LabelInstanceTypeStable]) {
-			size := l.size(node.Node, t.GPUs)
-			if t.LabelVaries(corev1.LabelInstanceTypeStable) && node.Settled && !node.Degraded && !node.Recovering {
-				// The template counts as the largest of the group's types.
-				size.GPUs = int64(cmp.Or(l.drivers.Count(node.Node, node.Sim.Devices(), 0), t.GPUs))
-			}
+			size := l.size(node.Node, GPUsOf(node, t, l.drivers))
 			size.GPUType = cmp.Or(size.GPUType, l.TemplateSize(node.Group).GPUType)
 			size.forms = slices.Concat(own, l.formsOf(node.Group))
 			size.unsettled = !node.Settled || l.now.Sub(observed.Since(node.Node)) < node.Group.Options.StartupTime

@@ -82,6 +82,8 @@ func (r *Reporter) publishMetrics(loop *iteration.Record) {
 		}
 	}
 	r.addGangMetrics(loop)
+	r.addWaitMetrics(loop)
+	r.addCostMetrics(loop)
 	r.addScaleDownMetrics(loop.ScaleDown, loop.Cluster.Now)
 }
 
@@ -154,9 +156,8 @@ func (r *Reporter) addGroupMetrics(loop *iteration.Record, group *observed.Group
 			add(m.TemplateAge, one(!template.EmptySince.IsZero())*int(loop.Cluster.Now.Unix()-template.EmptySince.Unix()), id)
 		}
 	}
-	// These start at 0, or a rate would miss their first increase.
-	m.Probes.WithLabelValues(id)
-	m.BrokenPromises.WithLabelValues(id)
+	m.StartGroup(id)
+	add(m.BackedOff, one(state.Backoff != nil), id)
 	add(m.Waiting, state.Upcoming, id, "registration")
 	for _, node := range group.Nodes {
 		add(m.Degraded, one(node.Degraded), id)

@@ -45,6 +45,8 @@ type Reporter struct {
 	warned       sets.Set[string]
 	series       metrics.Series
 	backoffCodes map[string]sets.Set[string]
+	accruals     accruals
+	waits        waits
 	// delays holds what last kept each unneeded node, by name.
 	delays map[string]string
 }
@@ -93,8 +95,7 @@ func (r *Reporter) reportHalt(ctx context.Context, loop *iteration.Record) {
 func (r *Reporter) forgetGoneGroups(loop *iteration.Record) {
 	for id := range r.origins {
 		if _, listed := loop.State.Groups[id]; !listed {
-			r.metrics.Probes.DeleteLabelValues(id)
-			r.metrics.BrokenPromises.DeleteLabelValues(id)
+			r.metrics.ForgetGroup(id)
 			delete(r.backoffCodes, id)
 		}
 	}
