@@ -330,3 +330,10 @@ func TestPlanGivesAWorkloadItsVolumes(t *testing.T) {
 		}
 	}
 }
+
+func TestPlanExplainsARefusedGangOnce(t *testing.T) {
+	input := manifest("{LWS, NAMED, spec: {leaderWorkerTemplate: {size: 20, workerTemplate: GPU_POD}}}")
+	if _, output := runCommand("plan -f - "+exampleCluster, input); strings.Count(output, "Gang default/w-0 needs 20 nodes") != 1 {
+		t.Error(output)
+	}
+}

@@ -17,10 +17,11 @@ import (
 
 // OfflineCluster is a cluster that exists only in memory.
 type OfflineCluster struct {
-	Kube     kubernetes.Interface
-	Dynamic  dynamic.Interface
-	Provider cloudprovider.CloudProvider
-	Now      time.Time
+	Kube      kubernetes.Interface
+	Informers informers.SharedInformerFactory
+	Dynamic   dynamic.Interface
+	Provider  cloudprovider.CloudProvider
+	Now       time.Time
 	// Notes is called after the loop, for what the plan should say besides.
 	Notes func() []string
 }
@@ -44,7 +45,7 @@ func PlanOffline(ctx context.Context, options config.Options, cluster OfflineClu
 	defer cancel()
 	kube := cluster.Kube
 	a, err := New(ctx, options, Dependencies{
-		Provider: cluster.Provider, Kube: kube, Housekeeping: kube, Watcher: kube, Informers: informers.NewSharedInformerFactory(kube, 0),
+		Provider: cluster.Provider, Kube: kube, Housekeeping: kube, Watcher: kube, Informers: cluster.Informers,
 		Dynamic: cluster.Dynamic, Recorder: &record.FakeRecorder{}, Metrics: prometheus.NewRegistry(),
 	})
 	if err != nil {

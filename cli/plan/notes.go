@@ -87,7 +87,12 @@ func (s noteSink) WithValues(...any) logr.LogSink { return s }
 // WithName drops the lines of the dry run and of libraries, which have named loggers.
 func (noteSink) WithName(string) logr.LogSink { return noteSink{} }
 
-func (s noteSink) Info(_ int, message string, pairs ...any) { s.Error(nil, message, pairs...) }
+// Info drops the lines about a gang, which has its row in the plan.
+func (s noteSink) Info(_ int, message string, pairs ...any) {
+	if len(pairs) == 0 || pairs[0] != "gang" {
+		s.Error(nil, message, pairs...)
+	}
+}
 
 func (s noteSink) Error(err error, message string, pairs ...any) {
 	var details []string

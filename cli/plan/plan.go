@@ -50,7 +50,8 @@ func (c *Cluster) Plan(ctx context.Context, options config.Options, grouping Gro
 	if err != nil {
 		return nil, err
 	}
-	cluster := core.OfflineCluster{Kube: c.client(), Dynamic: custom, Provider: provider, Now: now, Notes: c.allNotes}
+	kube := c.client()
+	cluster := core.OfflineCluster{Kube: kube, Informers: c.informers(kube), Dynamic: custom, Provider: provider, Now: now, Notes: c.allNotes}
 	return core.PlanOffline(ctx, options, cluster)
 }
 
