@@ -12,6 +12,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/eks"
 	ekstypes "github.com/aws/aws-sdk-go-v2/service/eks/types"
 	corev1 "k8s.io/api/core/v1"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
 
 type managedName struct{ cluster, group string }
@@ -49,9 +51,7 @@ func (m *modeller) addManaged(ctx context.Context, t *tags, warn func(error)) {
 	maps.Copy(t.labels, managed.Labels)
 	for _, taint := range managed.Taints {
 		added := corev1.Taint{Key: aws.ToString(taint.Key), Value: aws.ToString(taint.Value), Effect: taintEffects[taint.Effect]}
-		if added.Key != "" && added.Effect != "" {
-			t.taints = append(slices.DeleteFunc(t.taints, func(old corev1.Taint) bool { return old.MatchTaint(&added) }), added)
-		}
+		t.taints, _ = kit.AddTaint(t.taints, added) // EKS has checked it
 	}
 	for _, key := range slices.Sorted(maps.Keys(managed.Tags)) {
 		if err := t.addResource(key, managed.Tags[key]); err != nil {

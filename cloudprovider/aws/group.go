@@ -34,10 +34,7 @@ type group struct {
 var _ kit.Sized = (*group)(nil)
 
 func (g *group) TemplateNodeInfo(context.Context) (*cloudprovider.Template, error) {
-	if template := g.template.Load(); template != nil {
-		return template, nil
-	}
-	return nil, cloudprovider.ErrNoTemplate
+	return g.template.Load(), nil
 }
 
 func (g *group) Options(_ context.Context, defaults config.Group) (config.Group, error) {
@@ -70,9 +67,9 @@ func (g *group) SetSize(ctx context.Context, change kit.Resize) (kit.Operation, 
 	}
 	err := g.setDesired(ctx, max(d.units+(change.To-len(d.weights))*d.step, int(*d.asg.MinSize)))
 	if withdrawal && err == nil {
-		g.coverLateInstances(change.From, 10*time.Second)
+		g.coverLateInstances(10 * time.Second)
 	} else if withdrawal && !isRefusal(err) { // it may land late
-		g.coverLateInstances(change.From, 2*time.Minute)
+		g.coverLateInstances(2 * time.Minute)
 	}
 	return nil, markRefusal(err)
 }

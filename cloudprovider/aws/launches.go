@@ -12,7 +12,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
@@ -134,22 +133,11 @@ func (g *group) checkWithdrawal(ctx context.Context, d *description) error {
 	return err
 }
 
-// coverLateInstances raises the size again, as far as it was, for instances that show only after a withdrawal.
-func (g *group) coverLateInstances(before int, period time.Duration) {
-	p := g.provider
-	p.Go(func(ctx context.Context) {
-		_ = wait.PollUntilContextTimeout(ctx, time.Second, period, false, func(context.Context) (bool, error) {
-			var surplus int
-			err := p.Exclusive(ctx, g.name, func(now kit.State) error {
-				leaving := func(m kit.Machine) bool { return m.State == cloudprovider.InstanceDeleting }
-				surplus = min(len(slices.DeleteFunc(slices.Clone(now.Machines), leaving)), before) - now.Target
-				return nil
-			})
-			if group := p.NodeGroup(g.name); surplus > 0 && group != nil {
-				err = group.IncreaseSize(ctx, surplus)
-			}
-			p.warn(ctx, "Cannot cover instances that arrive after a withdrawal", g.name, err)
-			return false, nil
-		})
+// coverLateInstances looks each second for instances that show only after a withdrawal.
+func (g *group) coverLateInstances(period time.Duration) {
+	g.provider.Go(func(ctx context.Context) {
+		for end := time.Now().Add(period); kit.Pause(ctx, time.Second) && time.Now().Before(end); {
+			g.provider.warn(ctx, "Cannot cover instances that arrive after a withdrawal", g.name, g.provider.Cover(ctx, g.name))
+		}
 	})
 }

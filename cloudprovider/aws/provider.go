@@ -185,7 +185,7 @@ var requestID = regexp.MustCompile(`RequestID: [^,]*, `)
 // warn logs each problem once. It leaves out AWS's request ID, which would make each repeat look new.
 func (p *provider) warn(ctx context.Context, message, group string, problems ...error) {
 	for _, problem := range problems {
-		if problem != nil && ctx.Err() == nil {
+		if problem != nil {
 			p.Warn(ctx, message, group, errors.New(requestID.ReplaceAllString(problem.Error(), "")))
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
@@ -48,15 +47,14 @@ func parseTags(list []types.TagDescription) (t tags, problems []error) {
 }
 
 // add finds each prefix anywhere in the key, as existing tags rely on.
-func (t *tags) add(key, value string) error {
+func (t *tags) add(key, value string) (err error) {
 	if _, name, _ := strings.Cut(key, tagPrefix+"label/"); name != "" {
 		t.labels[name] = value
 	} else if _, name, _ := strings.Cut(key, tagPrefix+"taint/"); name != "" {
 		text, effect, _ := strings.Cut(value, ":")
-		if !slices.Contains(slices.Collect(maps.Values(taintEffects)), corev1.TaintEffect(effect)) {
-			return fmt.Errorf("%q is not <value>:<NoSchedule, NoExecute or PreferNoSchedule>", value)
+		if t.taints, err = kit.AddTaint(t.taints, corev1.Taint{Key: name, Value: text, Effect: corev1.TaintEffect(effect)}); err != nil {
+			return fmt.Errorf("%q is not <value>:<effect>: %w", value, err)
 		}
-		t.taints = append(t.taints, corev1.Taint{Key: name, Value: text, Effect: corev1.TaintEffect(effect)})
 	} else if _, name, _ := strings.Cut(key, "eks:"); name != "" {
 		t.labels[name] = value
 	}
@@ -66,8 +64,8 @@ func (t *tags) add(key, value string) error {
 // addResource ignores tags of other kinds.
 func (t *tags) addResource(key, value string) error {
 	if _, name, _ := strings.Cut(key, tagPrefix+"resources/"); name != "" {
-		quantity, err := resource.ParseQuantity(value)
-		if err != nil || quantity.Sign() < 0 {
+		quantity, valid := kit.ParseAmount(value)
+		if !valid {
 			return fmt.Errorf("%q is not a quantity of zero or more", value)
 		}
 		t.resources[corev1.ResourceName(name)] = quantity

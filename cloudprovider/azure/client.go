@@ -20,7 +20,9 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"golang.org/x/time/rate"
+	"k8s.io/utils/ptr"
 
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/version"
 )
@@ -136,12 +138,7 @@ func collect[P, T any](ctx context.Context, pager *runtime.Pager[P], entries fun
 }
 
 // orZero is for the fields of a reply, any of which may be missing.
-func orZero[T any](pointer *T) (value T) {
-	if pointer != nil {
-		return *pointer
-	}
-	return value
-}
+func orZero[T any](pointer *T) T { return ptr.Deref(pointer, *new(T)) }
 
 // gate is passed by every request that carries the token. Azure counts reads and writes apart.
 type gate struct {
@@ -180,9 +177,7 @@ func (a *allowance) await(ctx context.Context) error {
 	if wait > longestWait {
 		return errThrottled
 	}
-	if err := pause(ctx, wait); err != nil {
-		return err
-	}
+	kit.Pause(ctx, wait) // the limiter notices an ended context
 	return a.limiter.Wait(ctx)
 }
 
@@ -190,12 +185,4 @@ func (a *allowance) await(ctx context.Context) error {
 func retryAfter(reply *http.Response) time.Duration {
 	seconds, _ := strconv.Atoi(reply.Header.Get("Retry-After"))
 	return time.Duration(min(max(seconds, 0), 3600)) * time.Second
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

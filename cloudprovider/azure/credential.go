@@ -10,6 +10,8 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
 
 // identity is who the autoscaler signs in as.
@@ -62,9 +64,9 @@ func (id identity) credential(options azcore.ClientOptions) (azcore.TokenCredent
 		return azidentity.NewClientSecretCredential(id.tenant, id.client, id.secret,
 			&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
 	}
-	content, err := readFile(id.certificateFile)
+	content, err := kit.ReadFile(id.certificateFile, maxFileSize)
 	if err != nil {
-		return nil, fmt.Errorf("the client certificate: %w", err)
+		return nil, fmt.Errorf("the client certificate %s: %w", id.certificateFile, err)
 	}
 	chain, key, err := azidentity.ParseCertificates(content, []byte(id.password))
 	if err != nil {

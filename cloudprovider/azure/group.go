@@ -3,7 +3,6 @@ package azure
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -44,10 +43,7 @@ type group struct {
 var _ kit.Sized = (*group)(nil)
 
 func (g *group) TemplateNodeInfo(context.Context) (*cloudprovider.Template, error) {
-	if m := g.model.Load(); m != nil {
-		return m.template, nil
-	}
-	return nil, cloudprovider.ErrNoTemplate
+	return orZero(g.model.Load()).template, nil
 }
 
 func (g *group) Options(_ context.Context, defaults config.Group) (config.Group, error) {
@@ -82,11 +78,11 @@ func (g *group) SetSize(ctx context.Context, change kit.Resize) (kit.Operation, 
 	d := g.read.Load()
 	switch {
 	case d.badCapacity != nil:
-		return nil, startAgain(ctx, conflictPause, d.badCapacity)
+		return nil, kit.StartAgain(conflictPause, d.badCapacity)
 	case change.To < d.live: // our write could replace the deletion that makes room
-		return nil, startAgain(ctx, conflictPause, errors.New("a deletion does not show yet"))
+		return nil, kit.StartAgain(conflictPause, errors.New("a deletion does not show yet"))
 	case change.To < change.From:
-		if err := d.checkWithdrawal(ctx); err != nil {
+		if err := d.checkWithdrawal(); err != nil {
 			return nil, err
 		}
 	}
@@ -99,7 +95,7 @@ func (g *group) SetSize(ctx context.Context, change kit.Resize) (kit.Operation, 
 		if set, getErr := g.getSet(ctx); getErr == nil && orZero(orZero(set.SKU).Capacity) == capacity && change.To != d.capacity {
 			return nil, nil
 		}
-		return nil, startAgain(ctx, conflictPause, explain(err))
+		return nil, kit.StartAgain(conflictPause, explain(err))
 	}
 	if !isRefusal(err) {
 		g.discounted.Store(&d.deleting)
@@ -111,7 +107,7 @@ func (g *group) SetSize(ctx context.Context, change kit.Resize) (kit.Operation, 
 }
 
 // checkWithdrawal passes only if no VM stands behind the units that the scale set lacks, and none can come.
-func (d *description) checkWithdrawal(ctx context.Context) error {
+func (d *description) checkWithdrawal() error {
 	const risk = "a lower capacity could make Azure end a VM of its choice, since "
 	restoresSpot := orZero(orZero(orZero(d.set.Properties).SpotRestorePolicy).Enabled)
 	switch state := provisioningState(d.set); {
@@ -122,15 +118,9 @@ func (d *description) checkWithdrawal(ctx context.Context) error {
 	case d.set.Etag == nil:
 		return kit.Refused(errors.New(risk + "the scale set has no ETag to make the write conditional"))
 	case d.readAt.Sub(d.steadySince) < staleTime:
-		return startAgain(ctx, time.Until(d.steadySince.Add(staleTime)), errors.New(risk+"its list of VMs may be behind"))
+		return kit.StartAgain(time.Until(d.steadySince.Add(staleTime)), errors.New(risk+"its list of VMs may be behind"))
 	}
 	return nil
-}
-
-// startAgain has the kit read the scale set once more, after a pause.
-func startAgain(ctx context.Context, wait time.Duration, cause error) error {
-	_ = pause(ctx, wait) // the kit notices an ended context
-	return fmt.Errorf("%w: %w", kit.ErrConflict, cause)
 }
 
 func (g *group) DeleteMachines(ctx context.Context, request kit.Deletion) (kit.Operation, error) {
@@ -146,7 +136,7 @@ func (g *group) DeleteMachines(ctx context.Context, request kit.Deletion) (kit.O
 	switch answer := answerIn(err); {
 	case answer.status == http.StatusNotFound, answer.Code == "InvalidParameter" && strings.EqualFold(answer.Target, "instanceIds"),
 		answer.status == http.StatusConflict && answer.Code != "OperationNotAllowed": // a VM has gone, or another write is in the way
-		return nil, startAgain(ctx, conflictPause, answer)
+		return nil, kit.StartAgain(conflictPause, answer)
 	case err != nil:
 		return nil, writeError(err)
 	}

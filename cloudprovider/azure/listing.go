@@ -13,8 +13,7 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
-	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/api/core/v1"
+	nodeutil "k8s.io/kubernetes/pkg/util/node"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
@@ -37,22 +36,17 @@ func (p *provider) list(ctx context.Context) ([]kit.Group, error) {
 			return page.Value
 		})
 	if isThrottling(err) && p.groups != nil {
-		p.warn(ctx, "The scale sets are taken to be as they were", "", errThrottled)
+		p.Warn(ctx, "The scale sets are taken to be as they were", "", errThrottled)
 		return p.unchanged(), nil
 	} else if err != nil {
 		return nil, fmt.Errorf("listing the scale sets of resource group %s: %w", p.client.resourceGroup, err)
 	}
 	found := p.selectGroups(ctx, sets)
 	groups, listing := p.sortedGroups(), p.unchanged()
-	var reading errgroup.Group
-	reading.SetLimit(parallelLists)
-	for i, g := range groups {
-		reading.Go(func() error {
-			listing[i].Err = kit.Contain(ctx, func() error { return g.refresh(ctx, found[g], &listing[i]) })
-			return nil
-		})
+	refresh := func(i int) error { return groups[i].refresh(ctx, found[groups[i]], &listing[i]) }
+	for i, err := range kit.Each(ctx, len(groups), parallelLists, refresh) {
+		listing[i].Err = err
 	}
-	_ = reading.Wait() // each group has its own error
 	if ctx.Err() != nil {
 		p.listedAt = time.Time{}
 		for _, g := range groups { // the kit has seen none of what was read
@@ -93,11 +87,11 @@ func (p *provider) selectGroups(ctx context.Context, sets []scaleSet) map[*group
 		if spec, err := p.selection.match(orZero(set.Name), set.Tags); err == nil {
 			found[add(spec.Rest)] = &set
 		} else if !errors.Is(err, errNotSelected) {
-			p.warn(ctx, "A scale set is left out", orZero(set.Name), err)
+			p.Warn(ctx, "A scale set is left out", orZero(set.Name), err)
 		}
 	}
 	if len(groups) == 0 {
-		p.warn(ctx, "No scale set is selected by --nodes or --node-group-auto-discovery", "", fmt.Errorf("in %s", p.client.resourceGroup))
+		p.Warn(ctx, "No scale set is selected by --nodes or --node-group-auto-discovery", "", fmt.Errorf("in %s", p.client.resourceGroup))
 	}
 	p.groups = groups
 	return found
@@ -107,9 +101,7 @@ func (p *provider) selectGroups(ctx context.Context, sets []scaleSet) map[*group
 func (g *group) isDue() bool {
 	status := g.provider.Status(g.id)
 	return status.Changing || !time.Now().Before(g.expires) || slices.ContainsFunc(status.Machines, func(m kit.Machine) bool {
-		return m.Node == nil || !slices.ContainsFunc(m.Node.Status.Conditions, func(c corev1.NodeCondition) bool {
-			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-		})
+		return m.Node == nil || !nodeutil.IsNodeReady(m.Node)
 	})
 }
 
@@ -120,7 +112,7 @@ func (g *group) refresh(ctx context.Context, set *scaleSet, entry *kit.Group) er
 	expires := began.Add(p.settings.machinesLifetime - rand.N(p.settings.machinesJitter+1))
 	switch {
 	case set == nil:
-		p.warn(ctx, "A scale set of --nodes is missing", g.id, errMissing)
+		p.Warn(ctx, "A scale set of --nodes is missing", g.id, errMissing)
 		spec := p.selection.named[strings.ToLower(g.id)]
 		entry.State = &kit.State{Min: spec.Min, Max: spec.Max, CannotGrow: errMissing}
 		g.latest.Store(nil)
@@ -135,7 +127,7 @@ func (g *group) refresh(ctx context.Context, set *scaleSet, entry *kit.Group) er
 	d, err := g.describe(ctx, *set)
 	// Only the last process knew whether that capacity has yet to drop, or is an order whose VMs are about to be listed.
 	if err == nil && last == nil && d.deleting.Len() > 0 && d.capacity > d.live {
-		_ = pause(ctx, time.Until(p.firstListedAt.Add(staleTime))) // the next call notices an ended context
+		kit.Pause(ctx, time.Until(p.firstListedAt.Add(staleTime))) // the next call notices an ended context
 		d, err = g.describeAfresh(ctx)
 	}
 	if isThrottling(err) && last != nil {
@@ -181,9 +173,9 @@ func (p *provider) modelGroups(ctx context.Context, groups []*group) {
 		if err == nil {
 			models = append(models, m)
 		}
-		p.warn(ctx, "A scale set has no template, and grows only on the model of its own nodes", g.id, err)
-		p.warn(ctx, "A tag is skipped", g.id, d.declared.problems...)
-		p.warn(ctx, "A scale set needs attention", g.id, d.hazards(p.Status(g.id).Machines)...)
+		p.Warn(ctx, "A scale set has no template, and grows only on the model of its own nodes", g.id, err)
+		p.Warn(ctx, "A tag is skipped", g.id, d.declared.problems...)
+		p.Warn(ctx, "A scale set needs attention", g.id, d.hazards(p.Status(g.id).Machines)...)
 	}
 	p.models.Store(&models)
 }

@@ -83,11 +83,3 @@ func (p *provider) BalancingIgnoredLabels() []string {
 		diskZoneLabel, "aksEngineVersion", "creationSource", "poolName", "resourceNameSuffix",
 	}
 }
-
-func (p *provider) warn(ctx context.Context, message, group string, problems ...error) {
-	for _, problem := range problems {
-		if problem != nil && ctx.Err() == nil {
-			p.Warn(ctx, message, group, problem)
-		}
-	}
-}

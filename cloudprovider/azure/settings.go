@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"slices"
@@ -17,6 +16,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"golang.org/x/time/rate"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
 
 const maxFileSize = 1 << 20
@@ -99,24 +100,11 @@ type source struct {
 	err    error
 }
 
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if len(content) > maxFileSize {
-		return nil, errors.New("the file is larger than 1 MiB")
-	}
-	return content, err
-}
-
 func readObject(path string) (*source, error) {
 	if path == "" {
 		return &source{}, nil
 	}
-	content, err := readFile(path)
+	content, err := kit.ReadFile(path, maxFileSize)
 	if err != nil {
 		return nil, err
 	}

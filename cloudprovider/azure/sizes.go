@@ -73,7 +73,7 @@ func (p *provider) findSize(ctx context.Context, location, name string) kit.Shap
 		if code := answerIn(err).Code; code != "" {
 			err = errors.New(code) // the message may differ each time
 		}
-		p.warn(ctx, "VM sizes cannot be listed, so the built-in table is used", "", err)
+		p.Warn(ctx, "VM sizes cannot be listed, so the built-in table is used", "", err)
 	}
 	return cmp.Or(listed.find(name), p.builtInSizes.find(name), kit.Shape{InstanceType: name})
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
@@ -76,13 +75,13 @@ func (d *declaration) add(kind, key, value string) (want string) {
 		d.labels[key] = value
 	case "taint":
 		text, effect, _ := strings.Cut(value, ":")
-		if key == "" || !slices.Contains([]string{"NoSchedule", "NoExecute", "PreferNoSchedule"}, effect) {
+		var err error
+		if d.taints, err = kit.AddTaint(d.taints, corev1.Taint{Key: key, Value: text, Effect: corev1.TaintEffect(effect)}); err != nil {
 			return "<value>:<NoSchedule, NoExecute or PreferNoSchedule>"
 		}
-		d.taints = append(d.taints, corev1.Taint{Key: key, Value: text, Effect: corev1.TaintEffect(effect)})
 	case "resources":
-		quantity, err := resource.ParseQuantity(value)
-		if key == "" || err != nil || quantity.Sign() < 0 {
+		quantity, valid := kit.ParseAmount(value)
+		if key == "" || !valid {
 			return "a quantity of zero or more"
 		}
 		d.resources[corev1.ResourceName(key)] = quantity

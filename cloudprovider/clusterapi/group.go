@@ -30,9 +30,6 @@ type group struct {
 var _ kit.Marked = (*group)(nil)
 
 func (g *group) TemplateNodeInfo(context.Context) (*cloudprovider.Template, error) {
-	if g.template == nil {
-		return nil, cloudprovider.ErrNoTemplate
-	}
 	return g.template, nil
 }
 

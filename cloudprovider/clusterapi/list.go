@@ -13,7 +13,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
 
-// reporter logs a lasting problem of one group.
+// reporter logs a lasting problem of one group, unless the cause is nil.
 type reporter func(message string, cause error)
 
 // cached returns the informers' objects of each kind, in a stable order.
@@ -102,9 +102,7 @@ func (g *group) assess(ctx context.Context, owned dependents, report reporter) (
 		return kit.State{}, g.unproven
 	}
 	infra, err := p.api.infrastructureOf(ctx, o)
-	if err != nil {
-		report("The infrastructure object cannot be read, so only annotations give the capacity", err)
-	}
+	report("The infrastructure object cannot be read, so only annotations give the capacity", err)
 	var unknown error
 	g.template, unknown = declare(o, infra, p.defaultArch, report)
 	state, err := g.state(o, owned)
@@ -119,9 +117,7 @@ func (g *group) assess(ctx context.Context, owned dependents, report reporter) (
 		report("The group keeps its last node, since it could not scale from zero", unknown)
 	}
 	// A paused group stays listed, since the core forgets the orders and the back-off of a group that is not.
-	if state.CannotShrink != nil {
-		report("Scale-down of the group is on hold", state.CannotShrink)
-	}
+	report("Scale-down of the group is on hold", state.CannotShrink)
 	for _, machine := range owned.machines {
 		problem := cmp.Or(machine.Status.FailureMessage, machine.Status.Deprecated.V1Beta1.FailureMessage)
 		if problem != "" && machine.Status.NodeRef == nil && !machine.failed() {

@@ -43,11 +43,10 @@ func (g *group) liftOldMarks() {
 		return
 	}
 	p.Go(func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		call, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		if err := p.Exclusive(ctx, id, func(now kit.State) error { return g.Unmark(ctx, g.idleMarks(now, markGrace)) }); err != nil {
-			p.Warn(ctx, "A Machine that outlived its removal is still marked for deletion", id, err)
-		}
+		err := p.Exclusive(call, id, func(now kit.State) error { return g.Unmark(call, g.idleMarks(now, markGrace)) })
+		p.Warn(ctx, "A Machine that outlived its removal is still marked for deletion", id, err)
 	})
 }
 

@@ -78,7 +78,7 @@ func (g *group) members(o *object, machines []*object) (members []kit.Machine) {
 		members = append(members, kit.Machine{Key: id})
 	}
 	// The replicas have been lowered for our marked Machines, as far as there is a surplus.
-	surplus := len(slices.DeleteFunc(slices.Clone(members), isDeleting)) - o.replicas()
+	surplus := len(kit.Staying(members)) - o.replicas()
 	for _, i := range marked[:min(max(surplus, 0), len(marked))] {
 		members[i].State = cloudprovider.InstanceDeleting
 	}

@@ -66,9 +66,7 @@ func declare(o, infra *object, defaultArch string, report reporter) (*cloudprovi
 	each("taints", func(item string) error { return addTaint(node, parseTaint(item)) })
 	each("csi-driver", func(item string) error { return addCSIDriver(template, item) })
 	driver := o.capacity("dra-driver")
-	if err := checkGPUs(gpus, o.capacity("gpu-type"), driver); err != nil {
-		report("The GPU annotations may not do what is meant", err)
-	}
+	report("The GPU annotations may not do what is meant", checkGPUs(gpus, o.capacity("gpu-type"), driver))
 	if driver != "" && gpus > 0 {
 		if gpus > maxDevices {
 			return nil, fmt.Errorf("annotation %sgpu-count: %d is more than %d devices", capacityPrefix, gpus, maxDevices)
@@ -98,8 +96,7 @@ func checkGPUs(count int64, resourceName, driver string) error {
 func capacityOf(o, infra *object) (capacity corev1.ResourceList, gpus int64, err error) {
 	capacity = corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(defaultPods, resource.DecimalSI)}
 	for name, raw := range infra.Status.Capacity {
-		var amount resource.Quantity
-		if amount.UnmarshalJSON(raw) == nil && amount.Sign() > 0 {
+		if amount, valid := kit.ParseAmount(strings.Trim(string(raw), `" `)); valid && !amount.IsZero() {
 			capacity[name] = amount
 		}
 	}
@@ -115,11 +112,8 @@ func capacityOf(o, infra *object) (capacity corev1.ResourceList, gpus int64, err
 		{"gpu-count", corev1.ResourceName(o.capacity("gpu-type")), true},
 	} {
 		text := cmp.Or(o.capacity(source.annotation), "0")
-		amount, err := resource.ParseQuantity(text)
-		if source.integer && err == nil {
-			_, err = strconv.ParseInt(text, 10, 32)
-		}
-		if err != nil || amount.Sign() < 0 {
+		amount, valid := kit.ParseAmount(text)
+		if _, err := strconv.ParseInt(text, 10, 32); !valid || source.integer && err != nil {
 			return nil, 0, fmt.Errorf("annotation %s%s: %q is not a valid amount", capacityPrefix, source.annotation, text)
 		}
 		if source.annotation == "gpu-count" {
@@ -172,15 +166,11 @@ func parseTaint(item string) corev1.Taint {
 }
 
 func addTaint(node *corev1.Node, taint corev1.Taint) error {
-	effects := []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
-	if !slices.Contains(effects, taint.Effect) {
-		return fmt.Errorf("effect %q is not NoSchedule, PreferNoSchedule or NoExecute", taint.Effect)
+	err := checkLabel(taint.Key, taint.Value)
+	if err == nil {
+		node.Spec.Taints, err = kit.AddTaint(node.Spec.Taints, taint)
 	}
-	if err := checkLabel(taint.Key, taint.Value); err != nil {
-		return err
-	}
-	node.Spec.Taints = append(slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }), taint)
-	return nil
+	return err
 }
 
 func addCSIDriver(template *cloudprovider.Template, item string) error {

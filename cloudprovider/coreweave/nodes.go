@@ -2,9 +2,9 @@ package coreweave
 
 import (
 	"cmp"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	nodeutil "k8s.io/kubernetes/pkg/util/node"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
@@ -46,11 +46,8 @@ func indexNodes(nodes []*corev1.Node) (members map[string][]*corev1.Node, donors
 }
 
 func isHealthy(node *corev1.Node) bool {
-	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 	allocatable := node.Status.Allocatable
-	return ready && !node.Spec.Unschedulable && node.DeletionTimestamp == nil &&
+	return nodeutil.IsNodeReady(node) && !node.Spec.Unschedulable && node.DeletionTimestamp == nil &&
 		!allocatable.Cpu().IsZero() && !allocatable.Memory().IsZero()
 }
 

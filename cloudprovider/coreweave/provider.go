@@ -107,19 +107,13 @@ func (p *provider) list(ctx context.Context) ([]kit.Group, error) {
 	shortfalls := map[types.UID]shortfall{}
 	for _, item := range list.Items {
 		pool, err := parsePool(item)
-		if err != nil {
-			p.Warn(ctx, "NodePool is not autoscaled", pool.Name, err)
-		}
+		p.Warn(ctx, "NodePool is not autoscaled", pool.Name, err)
 		if err != nil || !pool.size.Autoscaling {
 			continue
 		}
-		if pool.fault != nil {
-			p.Warn(ctx, "NodePool has a faulty field", pool.Name, pool.fault)
-		}
 		g := &group{provider: p, pool: pool, donor: donors[pool.node.InstanceType]}
-		if err := g.checkTemplate(); err != nil {
-			p.Warn(ctx, "NodePool has no template", pool.Name, err)
-		}
+		p.Warn(ctx, "NodePool has a faulty field", pool.Name, pool.fault)
+		p.Warn(ctx, "NodePool has no template", pool.Name, g.checkTemplate())
 		short := pool.shortfall().after(p.shortfalls[pool.UID])
 		shortfalls[pool.UID] = short
 		// The ID is the UID, as upstream has it: priority expander patterns match against it.

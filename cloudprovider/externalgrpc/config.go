@@ -3,12 +3,12 @@ package externalgrpc
 import (
 	"net"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
 	"k8s.io/klog/v2"
 
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/yamlfield"
 )
 
@@ -24,7 +24,7 @@ type settings struct {
 }
 
 func readSettings(logger klog.Logger, path string) (settings, error) {
-	text, err := os.ReadFile(path)
+	text, err := kit.ReadFile(path, 1<<20)
 	if err != nil {
 		return settings{}, err
 	}

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	nodeutil "k8s.io/component-helpers/node/util"
+	nodeutil "k8s.io/kubernetes/pkg/util/node"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	pb "k8s.io/autoscaler/cluster-autoscaler/cloudprovider/externalgrpc/externalgrpcpb"
@@ -59,9 +59,8 @@ func (g *group) Read(ctx context.Context) (state kit.State, err error) {
 	// Some servers do not list their instances. A Node that is not Ready and has no room in the target has outlived its own.
 	for _, node := range g.nodes {
 		id := node.Spec.ProviderID
-		_, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady)
 		listed := ids.Has(id) || id == "" && names.Has(node.Name)
-		if !listed && (ids.Len() < g.target || ready != nil && ready.Status == corev1.ConditionTrue) {
+		if !listed && (ids.Len() < g.target || nodeutil.IsNodeReady(node)) {
 			state.Machines = append(state.Machines, kit.Machine{Key: cmp.Or(id, node.Name), Node: node})
 		}
 	}
@@ -128,7 +127,7 @@ func (g *group) classify(ctx context.Context, err error) error {
 }
 
 func (g *group) TemplateNodeInfo(ctx context.Context) (*cloudprovider.Template, error) {
-	template, err := g.provider.templates.Get(ctx, g.GetId(), func() (*cloudprovider.Template, error) {
+	return g.provider.templates.Get(ctx, g.GetId(), func() (*cloudprovider.Template, error) {
 		reply, err := g.provider.server.NodeGroupTemplateNodeInfo(ctx, &pb.NodeGroupTemplateNodeInfoRequest{Id: g.GetId()})
 		data := cmp.Or(string(reply.GetNodeBytes()), string(reply.GetNodeInfo()))
 		if isUnimplemented(err) {
@@ -142,8 +141,4 @@ func (g *group) TemplateNodeInfo(ctx context.Context) (*cloudprovider.Template, 
 		}
 		return &cloudprovider.Template{Node: node}, nil
 	})
-	if template == nil {
-		return nil, cmp.Or(err, cloudprovider.ErrNoTemplate)
-	}
-	return template, nil
 }

@@ -18,9 +18,7 @@ func (g *group) Options(ctx context.Context, defaults config.Group) (config.Grou
 		if err == nil || isUnimplemented(err) {
 			options, err = overlayOptions(defaults, reply.GetNodeGroupAutoscalingOptions())
 		}
-		if err != nil {
-			g.provider.Warn(ctx, "The group keeps any options that it had", g.GetId(), err)
-		}
+		g.provider.Warn(ctx, "The group keeps any options that it had", g.GetId(), err)
 		return options, err
 	})
 }

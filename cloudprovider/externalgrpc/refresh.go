@@ -3,10 +3,10 @@ package externalgrpc
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -36,7 +36,7 @@ func (p *provider) list(ctx context.Context) ([]kit.Group, error) {
 		delete(members, g.GetId())
 	}
 	for id := range members {
-		p.Warn(ctx, "Nodes belong to a group that the server does not list, so they are not autoscaled", id, nil)
+		p.Warn(ctx, "Nodes are not autoscaled", id, errors.New("the server does not list their group"))
 	}
 	return groups, p.inParallel(ctx, len(groups), func(i int) {
 		state, err := groups[i].Driver.(*group).Read(ctx)
@@ -64,17 +64,11 @@ func (p *provider) readMembers(ctx context.Context) (map[string][]*corev1.Node, 
 
 // inParallel fails only if the server stops answering, or a read panics.
 func (p *provider) inParallel(ctx context.Context, n int, read func(i int)) error {
-	var reads errgroup.Group
-	reads.SetLimit(p.connection.concurrency)
-	for i := range n {
-		reads.Go(func() error {
-			return kit.Contain(ctx, func() error {
-				read(i)
-				return nil
-			})
-		})
-	}
-	return cmp.Or(reads.Wait(), ctx.Err(), p.connection.checkAnswering())
+	panics := kit.Each(ctx, n, p.connection.concurrency, func(i int) error {
+		read(i)
+		return nil
+	})
+	return cmp.Or(cmp.Or(panics...), ctx.Err(), p.connection.checkAnswering())
 }
 
 // usableGroups sorts by id, since many servers list their groups from a map.
@@ -83,7 +77,7 @@ func (p *provider) usableGroups(ctx context.Context, all []*pb.NodeGroup) (usabl
 	for _, g := range all {
 		switch {
 		case g.GetId() == "" || len(usable) > 0 && usable[len(usable)-1].GetId() == g.GetId():
-			p.Warn(ctx, "Skipping a group whose id is empty or repeated", g.GetId(), nil)
+			p.Warn(ctx, "Skipping a group", g.GetId(), errors.New("its id is empty or repeated"))
 		case g.GetMinSize() < 0 || g.GetMinSize() > g.GetMaxSize():
 			p.Warn(ctx, "Skipping a group", g.GetId(), fmt.Errorf("minSize is %d and maxSize is %d", g.GetMinSize(), g.GetMaxSize()))
 		default:

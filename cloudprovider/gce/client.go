@@ -17,6 +17,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
@@ -97,12 +98,8 @@ func call[T any](ctx context.Context, c *client, resource, verb string, send fun
 	defer cancel()
 	for try := 1; ; try++ {
 		reply, err := send(ctx)
-		if err == nil || try == tries || isRefusal(err) && !isBusy(err) {
-			return reply, err
-		}
-		select {
-		case <-time.After(wait.Jitter(250*time.Millisecond<<try, 0.5)):
-		case <-ctx.Done():
+		final := err == nil || try == tries || isRefusal(err) && !isBusy(err)
+		if final || !kit.Pause(ctx, wait.Jitter(250*time.Millisecond<<try, 0.5)) {
 			return reply, err
 		}
 	}
@@ -234,9 +231,4 @@ func (c *client) machineType(ctx context.Context, zone zoneRef, name string) (*c
 	})
 }
 
-func orZero[T any](pointer *T) (value T) {
-	if pointer != nil {
-		return *pointer
-	}
-	return value
-}
+func orZero[T any](pointer *T) T { return ptr.Deref(pointer, *new(T)) }

@@ -40,10 +40,7 @@ var _ kit.Sized = (*group)(nil)
 func (g *group) settings() settings { return orZero(g.model.Load()).settings }
 
 func (g *group) TemplateNodeInfo(context.Context) (*cloudprovider.Template, error) {
-	if template := orZero(g.model.Load()).template; template != nil {
-		return template, nil
-	}
-	return nil, cloudprovider.ErrNoTemplate
+	return orZero(g.model.Load()).template, nil
 }
 
 func (g *group) Options(_ context.Context, defaults config.Group) (config.Group, error) {
@@ -71,14 +68,14 @@ func (g *group) refresh(ctx context.Context, mig *compute.InstanceGroupManager, 
 		return listErr
 	}
 	if mig == nil {
-		p.warn(ctx, "A group of --nodes cannot grow", entry.ID, errMissing)
+		p.Warn(ctx, "A group of --nodes cannot grow", entry.ID, errMissing)
 		g.listed = nil
 		g.model.Store(nil)
 		entry.State = &kit.State{Min: g.bounds.Min, Max: g.bounds.Max, CannotGrow: errMissing}
 		return nil
 	}
 	if orZero(mig.Status).Autoscaler != "" {
-		p.warn(ctx, "A managed instance group has a second writer", entry.ID, errors.New("delete its Compute Engine autoscaler"))
+		p.Warn(ctx, "A managed instance group has a second writer", entry.ID, errors.New("delete its Compute Engine autoscaler"))
 	}
 	d := g.listed
 	if d == nil || time.Since(d.readAt) >= p.flags.listingGap && (!d.holds(mig) || p.Status(entry.ID).Changing) {
@@ -90,17 +87,8 @@ func (g *group) refresh(ctx context.Context, mig *compute.InstanceGroupManager, 
 		g.deleteEndedRequests(d.requests.ended)
 	}
 	entry.Failure = d.requests.failure()
-	entry.Launching = d.state.Target - len(d.requests.failed) - staying(d.state)
+	entry.Launching = d.state.Target - len(d.requests.failed) - len(kit.Staying(d.state.Machines))
 	return nil
-}
-
-func staying(state kit.State) (n int) {
-	for _, m := range state.Machines {
-		if m.State != cloudprovider.InstanceDeleting {
-			n++
-		}
-	}
-	return n
 }
 
 func (g *group) Read(ctx context.Context) (kit.State, error) {

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/yaml"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
@@ -50,7 +49,6 @@ type settings struct {
 var (
 	lineNumber   = regexp.MustCompile(`line \d+`)
 	reservedFlag = regexp.MustCompile(`--kube-reserved=\S+`)
-	vastExponent = regexp.MustCompile(`[eE][-+]?\d{3}`)
 	taintForm    = regexp.MustCompile(`^([^=:\s]+)(?:=([^:]*))?:(NoSchedule|PreferNoSchedule|NoExecute)$`)
 )
 
@@ -134,27 +132,17 @@ func (h *hints) addTaints(text string) {
 	for term := range strings.SplitSeq(text, ",") {
 		term = strings.TrimSpace(term)
 		if parts := taintForm.FindStringSubmatch(term); parts != nil {
-			taint := corev1.Taint{Key: parts[1], Value: parts[2], Effect: corev1.TaintEffect(parts[3])}
-			h.taints = append(slices.DeleteFunc(h.taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }), taint)
+			h.taints, _ = kit.AddTaint(h.taints, corev1.Taint{Key: parts[1], Value: parts[2], Effect: corev1.TaintEffect(parts[3])})
 		} else if term != "" {
 			h.skip("the taint %q is not <key>[=<value>]:<effect>", term)
 		}
 	}
 }
 
-// parseAmount refuses a vast exponent before it parses, since arithmetic on one takes minutes.
-func parseAmount(text string) (amount resource.Quantity, valid bool) {
-	if vastExponent.MatchString(text) {
-		return amount, false
-	}
-	amount, err := resource.ParseQuantity(text)
-	return amount, err == nil && amount.Sign() >= 0 && amount.AsApproximateFloat64() < 1<<60
-}
-
 func (h *hints) quantities(pairs map[string]string) corev1.ResourceList {
 	list := corev1.ResourceList{}
 	for name, text := range pairs {
-		if amount, valid := parseAmount(text); valid && name != "" {
+		if amount, valid := kit.ParseAmount(text); valid && name != "" {
 			list[corev1.ResourceName(name)] = amount
 		} else {
 			h.skip("%s=%s is not a resource with a quantity of zero or more", name, text)
@@ -175,7 +163,7 @@ func (h *hints) addThresholds(pairs map[string]string) {
 	}
 	for signal, name := range signals {
 		number, isShare := strings.CutSuffix(pairs[signal], "%")
-		switch amount, valid := parseAmount(number); {
+		switch amount, valid := kit.ParseAmount(number); {
 		case pairs[signal] == "":
 		case !valid || isShare && amount.CmpInt64(100) > 0:
 			h.skip("%s=%s is neither a quantity nor a percentage", signal, pairs[signal])

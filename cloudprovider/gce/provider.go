@@ -16,7 +16,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/pflag"
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/api/compute/v1"
 	corev1 "k8s.io/api/core/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -119,31 +118,26 @@ func (p *provider) list(ctx context.Context) ([]kit.Group, error) {
 	}
 	refs := slices.SortedFunc(maps.Keys(bounds), func(a, b migRef) int { return strings.Compare(a.id(), b.id()) })
 	groups, listing := map[migRef]*group{}, make([]kit.Group, len(refs))
-	var reads errgroup.Group
-	reads.SetLimit(max(p.flags.concurrent, 1))
 	for i, ref := range refs {
-		g := cmp.Or(p.groups[ref], &group{provider: p, ref: ref, bounds: bounds[ref]})
-		groups[ref] = g
-		reads.Go(func() error {
-			entry := &listing[i]
-			*entry = kit.Group{ID: ref.id(), Name: ref.name, Driver: g}
-			entry.Err = kit.Contain(ctx, func() error { return g.refresh(ctx, migs[ref], unlisted[ref.zoneRef], entry) })
-			return nil
-		})
+		groups[ref] = cmp.Or(p.groups[ref], &group{provider: p, ref: ref, bounds: bounds[ref]})
+		listing[i] = kit.Group{ID: ref.id(), Name: ref.name, Driver: groups[ref]}
 	}
-	_ = reads.Wait() // the errors are in the listing
+	refresh := func(i int) error {
+		return groups[refs[i]].refresh(ctx, migs[refs[i]], unlisted[refs[i].zoneRef], &listing[i])
+	}
+	for i, err := range kit.Each(ctx, len(refs), p.flags.concurrent, refresh) {
+		listing[i].Err = err
+	}
 	p.groups = groups
 
 	failure := errors.Join(append(slices.Collect(maps.Values(unlisted)), searchErr)...)
 	if len(migs) == 0 && failure != nil && !slices.ContainsFunc(listing, func(g kit.Group) bool { return g.Err == nil }) {
 		return nil, failure
 	}
-	p.warn(ctx, "Discovery cannot list the zones of the region", "", searchErr)
-	for _, err := range unlisted {
-		p.warn(ctx, "The managed instance groups of a zone cannot be listed", "", err)
-	}
+	p.Warn(ctx, "Discovery cannot list the zones of the region", "", searchErr)
+	p.Warn(ctx, "The managed instance groups of a zone cannot be listed", "", slices.Collect(maps.Values(unlisted))...)
 	if len(searched) > 0 && len(listing) == 0 {
-		p.warn(ctx, "No zonal managed instance group matches --node-group-auto-discovery", "", fmt.Errorf("searched %v", searched))
+		p.Warn(ctx, "No zonal managed instance group matches --node-group-auto-discovery", "", fmt.Errorf("searched %v", searched))
 	}
 	return listing, ctx.Err()
 }
@@ -162,18 +156,11 @@ func (p *provider) searchedZones(ctx context.Context) ([]zoneRef, error) {
 func (p *provider) listZones(ctx context.Context, zones []zoneRef) (map[migRef]*compute.InstanceGroupManager, map[zoneRef]error) {
 	slices.SortFunc(zones, func(a, b zoneRef) int { return strings.Compare(a.String(), b.String()) })
 	zones = slices.Compact(zones)
-	found, errs := make([][]*compute.InstanceGroupManager, len(zones)), make([]error, len(zones))
-	var calls errgroup.Group
-	for i, zone := range zones {
-		calls.Go(func() error {
-			errs[i] = kit.Contain(ctx, func() (err error) {
-				found[i], err = p.client.listMIGs(ctx, zone)
-				return err
-			})
-			return nil
-		})
-	}
-	_ = calls.Wait() // the errors are in errs
+	found := make([][]*compute.InstanceGroupManager, len(zones))
+	errs := kit.Each(ctx, len(zones), len(zones), func(i int) (err error) {
+		found[i], err = p.client.listMIGs(ctx, zones[i])
+		return err
+	})
 	migs, unlisted := map[migRef]*compute.InstanceGroupManager{}, map[zoneRef]error{}
 	for i, zone := range zones {
 		if errs[i] != nil {
@@ -184,10 +171,4 @@ func (p *provider) listZones(ctx context.Context, zones []zoneRef) (map[migRef]*
 		}
 	}
 	return migs, unlisted
-}
-
-func (p *provider) warn(ctx context.Context, message, group string, problem error) {
-	if problem != nil && ctx.Err() == nil {
-		p.Warn(ctx, message, group, problem)
-	}
 }

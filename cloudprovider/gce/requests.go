@@ -142,7 +142,7 @@ func (g *group) deleteEndedRequests(ended []*resizeRequest) {
 		defer g.tidying.Store(false)
 		for _, request := range ended {
 			_, err := g.send(ctx, g.requestDeletion(request.Name))
-			g.provider.warn(ctx, "A resize request that has ended cannot be deleted", g.ref.id(), err)
+			g.provider.Warn(ctx, "A resize request that has ended cannot be deleted", g.ref.id(), err)
 		}
 	})
 }

@@ -51,14 +51,12 @@ func (g *group) remodel(ctx context.Context, mig *compute.InstanceGroupManager) 
 			m.template, err = g.declare(ctx, mig, properties, h)
 		}
 		m.settings = h.settings
-		for _, problem := range h.problems {
-			g.provider.warn(ctx, "The kube-env of a managed instance group needs correcting", g.ref.id(), problem)
-		}
+		g.provider.Warn(ctx, "The kube-env of a managed instance group needs correcting", g.ref.id(), h.problems...)
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	g.provider.warn(ctx, "A managed instance group has no template, and grows only on the model of its own nodes", g.ref.id(), err)
+	g.provider.Warn(ctx, "A managed instance group has no template, and grows only on the model of its own nodes", g.ref.id(), err)
 	g.model.Store(m)
 	return nil
 }

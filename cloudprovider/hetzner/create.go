@@ -124,9 +124,6 @@ func (o *order) send(ctx context.Context, request hcloud.ServerCreateOpts, sendi
 		if try == createTries {
 			return none, lost
 		}
-		select {
-		case <-time.After(time.Second << (try - 1)):
-		case <-ctx.Done(): // the next call of sending says so
-		}
+		kit.Pause(ctx, time.Second<<(try-1)) // the next call of sending notices an ended context
 	}
 }

@@ -11,7 +11,8 @@ import (
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
 	corev1 "k8s.io/api/core/v1"
-	nodeutil "k8s.io/component-helpers/node/util"
+	"k8s.io/apimachinery/pkg/labels"
+	nodeutil "k8s.io/kubernetes/pkg/util/node"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
@@ -116,8 +117,8 @@ func (g *group) adopt(ctx context.Context, id int64) error {
 		return err
 	}
 	// An update replaces all labels.
-	labels := withLabels(server.Labels, map[string]string{clusterLabel: g.provider.uid})
-	if _, _, err := g.provider.client.Server.Update(ctx, server, hcloud.ServerUpdateOpts{Labels: labels}); err != nil {
+	all := labels.Merge(server.Labels, labels.Set{clusterLabel: g.provider.uid})
+	if _, _, err := g.provider.client.Server.Update(ctx, server, hcloud.ServerUpdateOpts{Labels: all}); err != nil {
 		return fmt.Errorf("labelling the server %s: %w", server.Name, err)
 	}
 	return nil
@@ -126,8 +127,7 @@ func (g *group) adopt(ctx context.Context, id int64) error {
 // isOrphan is true of a Node whose server is gone. One that is Ready may have its server in another project.
 func (p *provider) isOrphan(node *corev1.Node) bool {
 	id, ok := serverIDOf(node)
-	_, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady)
-	return ok && p.latest.Load().gone[id] && (ready == nil || ready.Status != corev1.ConditionTrue)
+	return ok && p.latest.Load().gone[id] && !nodeutil.IsNodeReady(node)
 }
 
 func (p *provider) groupOfOrphan(node *corev1.Node) string {

@@ -89,7 +89,7 @@ func newProvider(
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if p.uid, err = kit.ClusterUID(ctx, options.Kube); err != nil {
-		return nil, fmt.Errorf("reading the UID of the namespace kube-system, which marks this cluster's servers: %w", err)
+		return nil, err
 	}
 	// Any other failure may pass, and Refresh reports it for as long as it lasts.
 	switch err := cmp.Or(p.resolveGroups(ctx), p.refreshServerTypes(ctx)); {

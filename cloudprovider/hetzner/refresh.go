@@ -2,6 +2,7 @@ package hetzner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -10,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
@@ -173,11 +173,9 @@ func (p *provider) tend(latest *inventory, leaving sets.Set[string]) {
 	}
 	p.Go(func(ctx context.Context) {
 		defer p.tending.Store(false)
-		workqueue.ParallelizeUntil(ctx, concurrency, len(writes), func(i int) {
-			if err := kit.Contain(ctx, func() error { return writes[i](ctx) }); err != nil {
-				klog.FromContext(ctx).Error(err, "A change to a server will be tried again")
-			}
-		})
+		if err := errors.Join(kit.Each(ctx, len(writes), concurrency, func(i int) error { return writes[i](ctx) })...); err != nil {
+			klog.FromContext(ctx).Error(err, "Changes to servers will be tried again")
+		}
 	})
 }
 

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"slices"
 	"strings"
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 const maxPlacementGroupSize = 10
@@ -68,7 +68,7 @@ func (g *group) resolve(ctx context.Context, sshKey *hcloud.SSHKey, known map[st
 	p := g.provider
 	g.request = hcloud.ServerCreateOpts{
 		ServerType: &hcloud.ServerType{Name: g.serverType}, Location: &hcloud.Location{Name: g.location}, UserData: g.CloudInit,
-		PublicNet: &p.settings.publicNet, Labels: withLabels(g.ServerLabels, map[string]string{groupLabel: g.name, clusterLabel: p.uid}),
+		PublicNet: &p.settings.publicNet, Labels: labels.Merge(g.ServerLabels, labels.Set{groupLabel: g.name, clusterLabel: p.uid}),
 		// Only a call of its own can choose the subnet, and the server must have its address before it boots.
 		StartAfterCreate: new(g.SubnetIPRange == ""),
 	}
@@ -96,12 +96,4 @@ func (g *group) resolve(ctx context.Context, sshKey *hcloud.SSHKey, known map[st
 	}
 	g.request.PlacementGroup, err = lookUp(ctx, "placement group", g.PlacementGroup, p.client.PlacementGroup.Get)
 	return err
-}
-
-// withLabels returns a copy of base with more laid over it.
-func withLabels(base, more map[string]string) map[string]string {
-	labels := map[string]string{}
-	maps.Copy(labels, base)
-	maps.Copy(labels, more)
-	return labels
 }

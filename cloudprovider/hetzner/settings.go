@@ -7,9 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -158,19 +156,7 @@ func decodeBase64(text string) ([]byte, error) {
 	return base64.StdEncoding.DecodeString(strings.Join(strings.Fields(text), ""))
 }
 
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		// The path is not quoted: it may be the configuration itself, with its join tokens, in the wrong variable.
-		return nil, errors.Unwrap(err)
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxConfigBytes+1))
-	if len(data) > maxConfigBytes {
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxConfigBytes>>20)
-	}
-	return data, err
-}
+func readFile(path string) ([]byte, error) { return kit.ReadFile(path, maxConfigBytes) }
 
 func toUTF8(data []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
@@ -234,10 +220,9 @@ func (c nodeConfig) validate() error {
 	if _, _, err := net.ParseCIDR(c.SubnetIPRange); err != nil && c.SubnetIPRange != "" {
 		return fmt.Errorf("the subnet range %q is not in CIDR notation", c.SubnetIPRange)
 	}
-	effects := []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
 	for i, taint := range c.Taints {
-		if !isLabel(taint.Key, taint.Value) || !slices.Contains(effects, taint.Effect) {
-			return fmt.Errorf("taints[%d] is %q, and needs a valid key and value, and one of the effects %v", i, taint.ToString(), effects)
+		if _, err := kit.AddTaint(nil, taint); err != nil || !isLabel(taint.Key, taint.Value) {
+			return fmt.Errorf("taints[%d] is %q: %w", i, taint.ToString(), cmp.Or(err, errors.New("its key or value is not valid")))
 		}
 	}
 	for key, value := range c.Labels {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hetznercloud/hcloud-go/v2/hcloud"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
@@ -97,11 +98,11 @@ func (g *group) TemplateNodeInfo(context.Context) (*cloudprovider.Template, erro
 	if err != nil {
 		return nil, err
 	}
-	labels := withLabels(map[string]string{
+	all := labels.Merge(labels.Set{
 		groupLabel: g.name, corev1.LabelInstanceType: g.serverType,
 		"csi.hetzner.cloud/location": g.location, "instance.hetzner.cloud/provided-by": "cloud",
 	}, g.Labels)
-	return &cloudprovider.Template{Node: shape.Node(labels, g.Taints, nil), StaticPods: []*corev1.Pod{cloudprovider.KubeProxy()}}, nil
+	return &cloudprovider.Template{Node: shape.Node(all, g.Taints, nil), StaticPods: []*corev1.Pod{cloudprovider.KubeProxy()}}, nil
 }
 
 // NodePrice is the net price of the server alone. It prefers the group's settings, since k3s has its own instance type label.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -14,22 +13,7 @@ import (
 // followUpTime bounds one round of a group's background calls.
 const followUpTime = time.Minute
 
-var (
-	errPanic  = errors.New("an internal error, which is in the autoscaler's log")
-	errClosed = Refused(errors.New("the provider is closed"))
-)
-
-// Contain returns what call does, or an error if it panics. Every goroutine that a provider starts, other than by
-// Provider.Go, must run inside it. The panic's value goes only to the log, since errors reach events.
-func Contain(ctx context.Context, call func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			klog.FromContext(ctx).Error(fmt.Errorf("%v", value), "A panic was contained; please report it", "stack", string(debug.Stack()))
-			err = errPanic
-		}
-	}()
-	return call()
-}
+var errClosed = Refused(errors.New("the provider is closed"))
 
 // Go runs work in the background and contains its panics. Close waits for it. It starts nothing, and returns false,
 // after Close or in a dry run.

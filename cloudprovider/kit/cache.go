@@ -2,9 +2,10 @@ package kit
 
 import (
 	"context"
-	"maps"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/cache"
 )
 
 // Cache holds the answers to one kind of look-up. It holds no lock during one. Its fields are set before its first use.
@@ -12,9 +13,8 @@ type Cache[K comparable, V any] struct {
 	// Lifetime is how long an answer is used, and Retry how long a failed look-up is not repeated.
 	Lifetime, Retry time.Duration
 
-	mu       sync.Mutex
-	answers  map[K]answer[V]
-	prunedAt time.Time
+	once    sync.Once
+	answers *cache.Expiring
 }
 
 type answer[V any] struct {
@@ -59,22 +59,19 @@ func (c *Cache[K, V]) Put(key K, value V) {
 	c.store(key, answer[V]{value: value, known: true, expires: time.Now().Add(c.Lifetime)})
 }
 
+func (c *Cache[K, V]) all() *cache.Expiring {
+	c.once.Do(func() {
+		c.answers = cache.NewExpiring()
+		c.answers.AllowExpiredGet = true
+	})
+	return c.answers
+}
+
 func (c *Cache[K, V]) load(key K) answer[V] {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.answers[key]
+	stored, _ := c.all().Get(key)
+	a, _ := stored.(answer[V])
+	return a
 }
 
 // store also forgets the keys that nobody has asked for in the hour since they fell due.
-func (c *Cache[K, V]) store(key K, a answer[V]) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.answers == nil {
-		c.answers = map[K]answer[V]{}
-	}
-	c.answers[key] = a
-	if time.Since(c.prunedAt) > time.Hour {
-		c.prunedAt = time.Now()
-		maps.DeleteFunc(c.answers, func(_ K, a answer[V]) bool { return time.Since(a.expires) > time.Hour })
-	}
-}
+func (c *Cache[K, V]) store(key K, a answer[V]) { c.all().Set(key, a, time.Until(a.expires)+time.Hour) }

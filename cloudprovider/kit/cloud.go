@@ -97,8 +97,19 @@ type Machine struct {
 	Handle, Zone string
 }
 
+// Staying returns the keys of the machines that are not on their way out.
+func Staying(machines []Machine) (keys []string) {
+	for _, m := range machines {
+		if m.State != cloudprovider.InstanceDeleting {
+			keys = append(keys, m.Key)
+		}
+	}
+	return keys
+}
+
 // Driver is what all three ways of writing have in common. Its methods are called from several goroutines.
 type Driver interface {
+	// TemplateNodeInfo returns nil, or wraps cloudprovider.ErrNoTemplate, where a template would be a guess.
 	TemplateNodeInfo(ctx context.Context) (*cloudprovider.Template, error)
 }
 
@@ -173,6 +184,6 @@ type Status struct {
 	State
 	// Changing is true while a write has not shown, a machine is coming or going, or the group has never been read.
 	Changing bool
-	// ShortSince is since when the group has lacked machines, or zero.
-	ShortSince time.Time
+	// ShortSince is since when the group has lacked machines, and WithdrawnAt when an order was last withdrawn. Either may be zero.
+	ShortSince, WithdrawnAt time.Time
 }

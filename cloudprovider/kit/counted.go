@@ -1,6 +1,7 @@
 package kit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
@@ -48,12 +48,8 @@ func (w *write) order(ctx context.Context, driver Counted, n int) (wait func() e
 
 func (b *batch) run(ctx context.Context) {
 	defer close(b.done)
-	var calls errgroup.Group
-	calls.SetLimit(b.provider.config.Parallel)
-	for _, e := range b.entries {
-		calls.Go(func() error { return Contain(ctx, func() error { return b.fill(ctx, e) }) })
-	}
-	if err := calls.Wait(); err != nil {
+	errs := Each(ctx, len(b.entries), b.provider.config.Parallel, func(i int) error { return b.fill(ctx, b.entries[i]) })
+	if err := cmp.Or(errs...); err != nil {
 		klog.FromContext(ctx).Error(err, "Not every machine could be ordered", "group", b.id)
 	}
 }
@@ -205,16 +201,7 @@ func (g *group) sendDeletions(ctx context.Context, entries []*entry) error {
 	if !counted {
 		return nil
 	}
-	errs := make([]error, len(entries))
-	var calls errgroup.Group
-	calls.SetLimit(g.provider.config.Parallel)
-	for i, e := range entries {
-		calls.Go(func() error {
-			errs[i] = Contain(ctx, func() error { return g.sendDeletion(ctx, driver, e) })
-			return nil
-		})
-	}
-	_ = calls.Wait()
+	errs := Each(ctx, len(entries), g.provider.config.Parallel, func(i int) error { return g.sendDeletion(ctx, driver, entries[i]) })
 	return errors.Join(errs...)
 }
 

@@ -49,6 +49,9 @@ type retry struct {
 
 func (r retry) Unwrap() []error { return []error{r.error, ErrConflict} }
 
+// StartAgain is ErrConflict with a cause, and a pause before the group is read again.
+func StartAgain(after time.Duration, cause error) error { return retry{cause, after} }
+
 // KubernetesError marks the refusals among the errors of a write to an API server.
 // After a conflict, or the pause that a busy server asks for, the write starts again.
 func KubernetesError(err error) error {

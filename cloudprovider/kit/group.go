@@ -1,6 +1,7 @@
 package kit
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -45,6 +46,7 @@ type group struct {
 	// requested has the keys of the machines whose deletion this process has asked for or taken over.
 	requested  sets.Set[string]
 	shortSince time.Time
+	withdrawn  withdrawn
 	// failureDismissed hides the failure of a shortfall that cannot be withdrawn, which would renew the back-off for ever.
 	failureDismissed bool
 }
@@ -97,7 +99,11 @@ func (g *group) Instances(context.Context) ([]cloudprovider.Instance, error) {
 }
 
 func (g *group) TemplateNodeInfo(ctx context.Context) (*cloudprovider.Template, error) {
-	return g.view().driver.TemplateNodeInfo(ctx)
+	template, err := g.view().driver.TemplateNodeInfo(ctx)
+	if template == nil {
+		return nil, cmp.Or(err, cloudprovider.ErrNoTemplate)
+	}
+	return template, err
 }
 
 func (g *group) Options(ctx context.Context, defaults config.Group) (config.Group, error) {
@@ -113,7 +119,7 @@ func (g *group) status() Status {
 	v := g.viewLocked()
 	moving := slices.ContainsFunc(v.Machines, func(m Machine) bool { return m.State != cloudprovider.InstanceRunning })
 	changing := moving || v.err != nil || v.Target != v.staying || len(g.journal.entries) > 0
-	return Status{State: v.State, Changing: changing, ShortSince: g.shortSince}
+	return Status{State: v.State, Changing: changing, ShortSince: g.shortSince, WithdrawnAt: g.withdrawn.at}
 }
 
 // edit makes one atomic change to the group.
@@ -161,14 +167,11 @@ func (g *group) observe(state State, began time.Time) {
 	g.state = &state
 	g.machines = make(map[string]Machine, len(state.Machines))
 	paired := make(map[string]Machine, len(state.Machines))
-	live := sets.New[string]()
 	for _, m := range state.Machines {
 		g.machines[m.Key] = m
 		paired[m.Key] = g.nodes.pair(m)
-		if m.State != cloudprovider.InstanceDeleting {
-			live.Insert(m.Key)
-		}
 	}
+	live := sets.New(Staying(state.Machines)...)
 	_, marked := g.listing.Driver.(Marked)
 	g.journal.observeSize(state.Target, began, live.Has)
 	for _, m := range g.journal.expire(paired, began, marked && live.Len() > g.journal.size) {

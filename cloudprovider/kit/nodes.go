@@ -21,28 +21,20 @@ func (x index[T]) add(m Machine, value T) {
 	x.byID[m.ProviderID] = value
 	if m.Node == nil {
 		x.byName[strings.ToLower(m.NodeName)] = value
-		return
+	} else {
+		x.byID[m.Node.Spec.ProviderID] = value
+		x.byName[m.Node.Name] = value
 	}
-	x.byID[m.Node.Spec.ProviderID] = value
-	x.byName[m.Node.Name] = value
+	delete(x.byID, "")
+	delete(x.byName, "")
 }
 
 // find goes by name only for a Node that names no machine, since a name can outlive its machine.
-func (x index[T]) find(key string, node *corev1.Node) (value T) {
+func (x index[T]) find(key string, node *corev1.Node) T {
 	if key != "" {
-		return cmp.Or(x.byKey[key], x.byProviderID(node))
+		return cmp.Or(x.byKey[key], x.byID[node.Spec.ProviderID])
 	}
-	if node.Name != "" {
-		value = x.byName[node.Name]
-	}
-	return cmp.Or(x.byProviderID(node), value)
-}
-
-func (x index[T]) byProviderID(node *corev1.Node) (value T) {
-	if node.Spec.ProviderID == "" {
-		return value
-	}
-	return x.byID[node.Spec.ProviderID]
+	return cmp.Or(x.byID[node.Spec.ProviderID], x.byName[node.Name])
 }
 
 // nodeIndex leads from a machine to its Node. It is immutable.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
@@ -29,6 +30,7 @@ type Provider struct {
 	published  atomic.Pointer[listing]
 	// sequence orders listings against writes.
 	sequence atomic.Int64
+	warned   *cache.Expiring
 
 	// life is the context of background work. It outlasts a signal to stop, and ends with Close.
 	life       context.Context
@@ -37,7 +39,6 @@ type Provider struct {
 
 	mu     sync.Mutex
 	closed bool
-	warned map[warning]time.Time
 }
 
 // listing is the outcome of one Refresh. It is immutable.
@@ -48,11 +49,8 @@ type listing struct {
 	owners index[*group]
 }
 
-type warning struct{ message, group, cause string }
-
 // New returns a provider that has no groups before its first Refresh. Of the options it uses Nodes, Fence and DryRun.
 func New(ctx context.Context, options cloudprovider.Options, config Config) *Provider {
-	config.Parallel = max(config.Parallel, 1)
 	config.Lag.Resize = max(cmp.Or(config.Lag.Resize, 2*time.Minute), config.Lag.Stale)
 	config.Lag.Deletion = max(cmp.Or(config.Lag.Deletion, 10*time.Minute), config.Lag.Stale)
 	if config.KeyOf == nil {
@@ -61,7 +59,7 @@ func New(ctx context.Context, options cloudprovider.Options, config Config) *Pro
 	if config.GroupOf == nil {
 		config.GroupOf = func(*corev1.Node) string { return "" }
 	}
-	p := &Provider{config: config, options: options, refreshing: semaphore.NewWeighted(1), warned: map[warning]time.Time{}}
+	p := &Provider{config: config, options: options, refreshing: semaphore.NewWeighted(1), warned: cache.NewExpiring()}
 	p.life, p.endLife = context.WithCancel(context.WithoutCancel(ctx))
 	p.published.Store(&listing{known: map[string]*group{}})
 	return p
@@ -118,10 +116,6 @@ func (p *Provider) Refresh(ctx context.Context) error {
 		g.followUp()
 	}
 	p.published.Store(next)
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	maps.DeleteFunc(p.warned, func(_ warning, at time.Time) bool { return began.Sub(at) > memory })
 	return nil
 }
 
@@ -183,13 +177,17 @@ func (p *Provider) Exclusive(ctx context.Context, id string, change func(now Sta
 	return g.write(ctx, func(w *write) error { return change(w.view().State) })
 }
 
-// Warn logs a lasting problem once, for as long as it is repeated every few minutes. The group and the cause may be empty.
-func (p *Provider) Warn(ctx context.Context, message, group string, cause error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	w := warning{message, group, fmt.Sprint(cause)}
-	if _, known := p.warned[w]; !known {
-		klog.FromContext(ctx).Error(cause, message, "group", group)
+// Warn logs each lasting problem once, for as long as it is repeated every few minutes. It skips nil, and whatever an ended
+// context may have caused. The group may be empty.
+func (p *Provider) Warn(ctx context.Context, message, group string, problems ...error) {
+	for _, problem := range problems {
+		if problem == nil || ctx.Err() != nil {
+			continue
+		}
+		warning := [...]string{message, group, problem.Error()}
+		if _, known := p.warned.Get(warning); !known {
+			klog.FromContext(ctx).Error(problem, message, "group", group)
+		}
+		p.warned.Set(warning, nil, memory)
 	}
-	p.warned[w] = time.Now()
 }

@@ -120,7 +120,7 @@ func (g *group) remove(ctx context.Context, nodes []*corev1.Node, force bool) er
 		err = errors.Join(err, g.unmark(ctx, marks))
 	}
 	// After a plain error the core would put the whole batch back in service.
-	if v := g.view(); err != nil && slices.ContainsFunc(chosen, func(m Machine) bool { return !v.members.byKey[m.Key].stays() }) {
+	if err != nil && slices.ContainsFunc(chosen, g.view().isLeaving) {
 		return unknownOutcome(err)
 	}
 	return err
@@ -137,7 +137,7 @@ func (w *write) awaitClearAnswer(ctx context.Context) error {
 			}
 		}
 	})
-	if _, marked := w.driver.(Marked); marked || wait == 0 || !pause(ctx, wait) {
+	if _, marked := w.driver.(Marked); marked || wait == 0 || !Pause(ctx, wait) {
 		return ctx.Err()
 	}
 	return w.reread(ctx)
@@ -169,26 +169,18 @@ func (w *write) removeSized(ctx context.Context, driver Sized, going []Machine, 
 	} else if err := v.checkMinimum(drop, force); err != nil {
 		return err
 	}
-	batch := cmp.Or(w.provider.config.DeleteBatch, len(going)+1)
-	remove := func(machines []Machine, keepSize bool) error {
-		for machines := range slices.Chunk(machines, batch) {
-			entries := deletions(machines, len(machines))
-			if keepSize {
-				entries = deletions(machines, 0)
-			}
-			send := func(ctx context.Context) (Operation, error) {
-				return driver.DeleteMachines(ctx, Deletion{machines, keepSize})
-			}
-			if err := w.send(ctx, entries, send); err != nil {
-				return err
-			}
+	for len(going) > 0 {
+		// One request either lowers the size for all its machines, or for none.
+		n := min(cmp.Or(drop, len(going)), cmp.Or(w.provider.config.DeleteBatch, len(going)))
+		request := Deletion{Machines: going[:n], KeepSize: drop == 0}
+		send := func(ctx context.Context) (Operation, error) { return driver.DeleteMachines(ctx, request) }
+		if err := w.send(ctx, deletions(request.Machines, drop), send); err != nil {
+			return err
 		}
-		return nil
+		going = going[n:]
+		drop = max(drop-n, 0)
 	}
-	if err := remove(going[:drop], false); err != nil {
-		return err
-	}
-	return remove(going[drop:], true)
+	return nil
 }
 
 func (w *write) removeMarked(ctx context.Context, driver Marked, going []Machine, force bool, marks *[]Machine) error {
@@ -223,9 +215,7 @@ func (g *group) unmark(ctx context.Context, marks []Machine) error {
 	}
 	defer g.writing.Release(1)
 	v := g.view()
-	marks = slices.DeleteFunc(slices.Clone(marks), func(m Machine) bool {
-		return !v.members.byKey[m.Key].stays()
-	})
+	marks = slices.DeleteFunc(slices.Clone(marks), v.isLeaving)
 	driver, marked := v.driver.(Marked)
 	if !marked || len(marks) == 0 {
 		return nil

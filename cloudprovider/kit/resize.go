@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 )
 
@@ -35,7 +37,7 @@ func (g *group) IncreaseSize(ctx context.Context, delta int) error {
 			wait, err = w.order(ctx, counted, delta)
 			return err
 		}
-		if _, marked := w.driver.(Marked); marked && !pause(ctx, time.Until(w.lastDeletion().Add(pickTime))) {
+		if _, marked := w.driver.(Marked); marked && !Pause(ctx, time.Until(w.lastDeletion().Add(pickTime))) {
 			return ctx.Err()
 		}
 		w.edit(func(j *journal) {
@@ -83,7 +85,7 @@ func (g *group) DecreaseTargetSize(ctx context.Context, delta int) error {
 		case to >= from:
 			return fmt.Errorf("nothing can be withdrawn from %d: %d machines exist, and the minimum is %d", from, v.staying, v.least(false))
 		}
-		return w.setSize(ctx, from, []*entry{{kind: withdrawal, phase: sent, delta: to - from}})
+		return w.withdraw(ctx, from, from-to)
 	})
 }
 
@@ -119,6 +121,42 @@ func (w *write) setSize(ctx context.Context, from int, entries []*entry) error {
 	return w.send(ctx, entries, func(ctx context.Context) (Operation, error) { return resizer.SetSize(ctx, change) })
 }
 
+// withdrawn is a group's last withdrawal: the size before it and any other of late, and the machines that the group had.
+type withdrawn struct {
+	at       time.Time
+	from     int
+	machines sets.Set[string]
+}
+
+func (w *write) withdraw(ctx context.Context, from, n int) error {
+	machines := sets.New(Staying(w.read.Machines)...)
+	err := w.setSize(ctx, from, []*entry{{kind: withdrawal, phase: sent, delta: -n}})
+	w.edit(func(*journal) {
+		if time.Since(w.withdrawn.at) < memory {
+			from = max(from, w.withdrawn.from)
+		}
+		if !isRefusal(err) {
+			w.withdrawn = withdrawn{time.Now(), from, machines}
+		}
+	})
+	return err
+}
+
+// Cover raises a group's size again, as far as it was, for the machines that have appeared since its last withdrawal.
+// It is for a cloud that may be launching them unseen, and that answers a surplus by ending machines of its own choice.
+func (p *Provider) Cover(ctx context.Context, id string) error {
+	g, surplus := p.published.Load().known[id], 0
+	err := p.Exclusive(ctx, id, func(now State) error {
+		machines := sets.New(Staying(now.Machines)...)
+		surplus = min(min(machines.Len(), g.withdrawn.from)-now.Target, machines.Difference(g.withdrawn.machines).Len())
+		return nil
+	})
+	if surplus > 0 {
+		return g.IncreaseSize(ctx, surplus)
+	}
+	return err
+}
+
 // withdrawPlaceholders lowers the size by as many of them as it may. The failure of any that remain is dismissed.
 func (w *write) withdrawPlaceholders(ctx context.Context, ids []string, force bool) error {
 	v := w.view()
@@ -140,7 +178,7 @@ func (w *write) withdrawPlaceholders(ctx context.Context, ids []string, force bo
 		n = 0
 	}
 	if n > 0 {
-		if err := w.setSize(ctx, from, []*entry{{kind: withdrawal, phase: sent, delta: -n}}); err != nil {
+		if err := w.withdraw(ctx, from, n); err != nil {
 			return err
 		}
 	}

@@ -39,6 +39,8 @@ func (m *member) stays() bool {
 	return m != nil && !m.departed && m.State != cloudprovider.InstanceDeleting
 }
 
+func (v *view) isLeaving(m Machine) bool { return !v.members.byKey[m.Key].stays() }
+
 func (g *group) view() *view {
 	g.mu.Lock()
 	defer g.mu.Unlock()

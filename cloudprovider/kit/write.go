@@ -52,7 +52,7 @@ func (g *group) write(ctx context.Context, change func(*write) error) error {
 		}
 		again, _ := errors.AsType[retry](err)
 		_, hasSize := w.driver.(Resizer)
-		if n == attempts || !hasSize || !errors.Is(err, ErrConflict) || !isRefusal(err) || !pause(ctx, again.after) {
+		if n == attempts || !hasSize || !errors.Is(err, ErrConflict) || !isRefusal(err) || !Pause(ctx, again.after) {
 			return fmt.Errorf("group %s: %w", g.Name(), err)
 		}
 	}
@@ -161,7 +161,7 @@ func (w *write) send(ctx context.Context, entries []*entry, send request) error 
 		case w.read.Version != before.Version: // its precondition can no longer hold
 			record(nil, ErrConflict)
 			return fmt.Errorf("%w, after: %v", ErrConflict, err) //nolint:errorlint // wrapping it could leave the outcome unknown
-		case n == resends || !pause(ctx, time.Duration(n)*resendPause):
+		case n == resends || !Pause(ctx, time.Duration(n)*resendPause):
 			return unknownOutcome(err)
 		}
 		// Only one copy can land. A refusal of this one says nothing about the other.
@@ -177,14 +177,4 @@ func (g *group) areAccepted(entries []*entry) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return !slices.ContainsFunc(entries, func(e *entry) bool { return e.phase != accepted })
-}
-
-// pause returns false if the context ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

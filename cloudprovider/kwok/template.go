@@ -2,7 +2,6 @@ package kwok
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
 
 const (
@@ -97,10 +97,9 @@ func checkTemplate(node *corev1.Node) error {
 	if errs := metavalidation.ValidateLabels(labels, field.NewPath("metadata", "labels")); len(errs) > 0 {
 		return errs.ToAggregate()
 	}
-	effects := []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule, corev1.TaintEffectNoExecute}
 	for _, taint := range node.Spec.Taints {
-		if !slices.Contains(effects, taint.Effect) {
-			return fmt.Errorf("the effect of taint %s is %q, and must be one of %v", taint.Key, taint.Effect, effects)
+		if _, err := kit.AddTaint(nil, taint); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -173,7 +173,7 @@ func call[Request, Reply any](
 	defer cancel()
 	for n := 1; ; n++ {
 		reply, err := send(ctx, op, request)
-		if n == attempts || !resend(statusOf(err)) || !pause(ctx, time.Second<<(n-1)) {
+		if n == attempts || !resend(statusOf(err)) || !kit.Pause(ctx, time.Second<<(n-1)) {
 			return reply, err
 		}
 	}
@@ -202,16 +202,6 @@ func allPages[Item any](fetch func(page *string) (items []Item, next *string, er
 		page = next
 	}
 	return nil, fmt.Errorf("the list has more than %d pages", maxPages)
-}
-
-// pause returns false if the context ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 func orZero[T any](pointer *T) T { return *cmp.Or(pointer, new(T)) }

@@ -26,8 +26,7 @@ type group struct {
 	bounds   atomic.Pointer[bounds]
 	template atomic.Pointer[cloudprovider.Template]
 	// read is from Read alone, as the write that follows needs it.
-	read      atomic.Pointer[description]
-	withdrawn atomic.Pointer[withdrawal]
+	read atomic.Pointer[description]
 	// leftovers are failed nodes that the pool still listed when it lacked none.
 	leftovers atomic.Pointer[map[failedNode]*cloudprovider.Failure]
 	// joined is set once a member has had a Node, and inherited has the members from before this process first resized the pool.
@@ -53,14 +52,14 @@ func (g *group) refresh(ctx context.Context, b bounds) kit.Group {
 		var d *description
 		d, g.err = g.describe(ctx)
 		g.readAt = time.Now()
-		p.warn(ctx, "Cannot read a pool", g.id, g.err)
+		p.Warn(ctx, "Cannot read a pool", g.id, g.err)
 		if g.err == nil {
 			g.latest = d
 			entry.State = new(g.stateOf(d))
 			entry.Failure, entry.Launching = g.explainShortfall(ctx, d, status.ShortSince)
 			g.model(ctx, d)
-			p.warn(ctx, "Cannot read the addresses by which a Node without a provider ID is found", g.id, d.addressErr)
-			p.warn(ctx, "Cannot cover instances that arrived after a withdrawal", g.id, g.coverLateInstances(ctx, d))
+			p.Warn(ctx, "Cannot read the addresses by which a Node without a provider ID is found", g.id, d.addressErr)
+			p.Warn(ctx, "Cannot cover instances that arrived after a withdrawal", g.id, g.coverLateInstances(ctx, d, status.WithdrawnAt))
 		}
 	}
 	entry.Name = orZero(g.latest).name
@@ -75,7 +74,7 @@ func (g *group) isDue(status kit.Status) bool {
 	}
 	unregistered := slices.ContainsFunc(status.Machines, func(m kit.Machine) bool { return m.Node == nil })
 	return age >= g.provider.interval || status.Changing || unregistered || g.err != nil ||
-		g.template.Load() == nil && age >= retryTime || g.withdrawn.Load().isRecent()
+		g.template.Load() == nil && age >= retryTime || time.Since(status.WithdrawnAt) < coverTime
 }
 
 func (g *group) describe(ctx context.Context) (*description, error) {
@@ -84,7 +83,7 @@ func (g *group) describe(ctx context.Context) (*description, error) {
 		return nil, err
 	}
 	leftovers := maps.Clone(d.failed)
-	if earlier := orZero(g.leftovers.Load()); len(staying(d.machines)) < d.size {
+	if earlier := orZero(g.leftovers.Load()); len(kit.Staying(d.machines)) < d.size {
 		maps.DeleteFunc(leftovers, func(node failedNode, _ *cloudprovider.Failure) bool { return earlier[node] == nil })
 	}
 	g.leftovers.Store(&leftovers)
@@ -118,30 +117,29 @@ func (g *group) SetSize(ctx context.Context, change kit.Resize) (kit.Operation, 
 	size := max(change.From, d.size) + change.To - change.From
 	switch {
 	case change.From != d.size && (change.To < change.From || size > change.Read.Max):
-		return nil, conflict(ctx, errors.New("the pool does not show an earlier write yet"))
+		return nil, kit.StartAgain(conflictPause, errors.New("the pool does not show an earlier write yet"))
 	case change.To < change.From:
 		if err := g.checkWithdrawal(ctx, d); err != nil {
 			return nil, kit.Refused(err)
 		}
-		g.withdrawn.Store(&withdrawal{time.Now(), staying(d.machines)})
 	}
-	g.inherited.CompareAndSwap(nil, new(staying(d.machines)))
+	g.inherited.CompareAndSwap(nil, new(kit.Staying(d.machines)))
 	err := service.setSize(ctx, d, size)
 	if statusOf(err) == http.StatusPreconditionFailed {
 		if now, err := service.describe(ctx, g.id); err == nil && now.size == size {
 			return nil, nil
 		}
 	}
-	return nil, classify(ctx, err)
+	return nil, classify(err)
 }
 
 func (g *group) DeleteMachines(ctx context.Context, request kit.Deletion) (kit.Operation, error) {
 	d, service, instance := g.read.Load(), g.provider.service, request.Machines[0].Key
 	id, err := service.deleteInstance(ctx, g.id, instance, !request.KeepSize)
 	if statusOf(err) == http.StatusNotFound { // it also stands for a lack of permission, so only the next read can tell
-		return nil, conflict(ctx, err)
+		return nil, kit.StartAgain(conflictPause, err)
 	} else if err != nil || id == nil {
-		return nil, classify(ctx, err)
+		return nil, classify(err)
 	}
 	return func(ctx context.Context) (bool, error) {
 		switch work, err := service.workRequest(ctx, *id); {
@@ -158,19 +156,13 @@ func (g *group) DeleteMachines(ctx context.Context, request kit.Deletion) (kit.O
 	}, nil
 }
 
-// conflict has the kit read the pool and start again.
-func conflict(ctx context.Context, cause error) error {
-	pause(ctx, conflictPause)
-	return fmt.Errorf("%w: %w", kit.ErrConflict, cause)
-}
-
 // classify tells the kit whether a write with this error can still take effect.
-func classify(ctx context.Context, err error) error {
+func classify(err error) error {
 	answer, answered := errors.AsType[apiError](err)
 	failure := newFailure(answer.code, answer.message)
 	switch {
 	case answer.status == http.StatusConflict, answer.status == http.StatusPreconditionFailed:
-		return conflict(ctx, err)
+		return kit.StartAgain(conflictPause, err)
 	case failure.Class == cloudprovider.OutOfResources:
 		return failure
 	case answered && answer.status < http.StatusInternalServerError && answer.status != http.StatusRequestTimeout,

@@ -64,7 +64,7 @@ func newFailure(code, message string) *cloudprovider.Failure {
 
 // explainShortfall says why the instances that the pool lacks will not come, and how many of them still may.
 func (g *group) explainShortfall(ctx context.Context, d *description, since time.Time) (failure *cloudprovider.Failure, launching int) {
-	missing := d.size - len(staying(d.machines))
+	missing := d.size - len(kit.Staying(d.machines))
 	if missing <= 0 {
 		return nil, 0
 	}
@@ -80,7 +80,7 @@ func (g *group) explainShortfall(ctx context.Context, d *description, since time
 		return failure, max(launching, d.launching)
 	}
 	failure, err := g.failedLaunch(ctx, d, since)
-	g.provider.warn(ctx, "Cannot read a pool's work requests, so a failed launch may show only when its time is up", g.id, err)
+	g.provider.Warn(ctx, "Cannot read a pool's work requests, so a failed launch may show only when its time is up", g.id, err)
 	return failure, d.launching
 }
 
@@ -118,7 +118,7 @@ var errLaunching = errors.New("the order stays while a launch is under way, sinc
 
 // checkWithdrawal refuses to lower the size while OCI may be filling it, unless the pool has no instance to lose.
 func (g *group) checkWithdrawal(ctx context.Context, d *description) error {
-	instances := len(staying(d.machines))
+	instances := len(kit.Staying(d.machines))
 	switch {
 	case d.running > d.listedRunning:
 		return fmt.Errorf("the pool counts %d running instances and lists %d: set OCI_COMPARTMENT_ID to the others' compartment",
@@ -142,42 +142,18 @@ func (g *group) checkWithdrawal(ctx context.Context, d *description) error {
 	}
 	// An instance may have appeared between the two reads.
 	again, err := g.describe(ctx)
-	if err == nil && (again.launching > 0 || len(staying(again.machines)) != instances) {
+	if err == nil && (again.launching > 0 || len(kit.Staying(again.machines)) != instances) {
 		return kit.ErrConflict
 	}
 	return err
 }
 
-// withdrawal is when the size was lowered, and the machines that the pool had then.
-type withdrawal struct {
-	at       time.Time
-	machines []string
-}
-
-func (w *withdrawal) isRecent() bool { return w != nil && time.Since(w.at) < coverTime }
-
-// surplus counts the machines above the size that have come since.
-func (w *withdrawal) surplus(machines []kit.Machine, size int) int {
-	keys := staying(machines)
-	above := len(keys) - size
-	return min(above, len(slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(w.machines, key) })))
-}
-
-// coverLateInstances raises the size again for a launch that began in the moment between the last check and a withdrawal.
-func (g *group) coverLateInstances(ctx context.Context, d *description) error {
-	w, public := g.withdrawn.Load(), g.provider.NodeGroup(g.id)
-	if !w.isRecent() || public == nil || w.surplus(d.machines, d.size) <= 0 {
+// coverLateInstances is for a launch that began in the moment between the last check and a withdrawal.
+func (g *group) coverLateInstances(ctx context.Context, d *description, withdrawnAt time.Time) error {
+	if time.Since(withdrawnAt) >= coverTime || len(kit.Staying(d.machines)) <= d.size {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callDeadline)
 	defer cancel()
-	var surplus int
-	err := g.provider.Exclusive(ctx, g.id, func(now kit.State) error {
-		surplus = w.surplus(now.Machines, now.Target)
-		return nil
-	})
-	if surplus <= 0 {
-		return err
-	}
-	return public.IncreaseSize(ctx, surplus)
+	return g.provider.Cover(ctx, g.id)
 }

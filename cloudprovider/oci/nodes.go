@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+	nodeutil "k8s.io/kubernetes/pkg/util/node"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 )
@@ -75,19 +76,13 @@ func (s *instancePools) findNodes(ctx context.Context, d *description) error {
 			for _, node := range anonymous[address] {
 				m.Unproven = true
 				// A dead Node from before the instance is what an earlier holder of the address has left.
-				if isReady(node) || node.CreationTimestamp.After(orZero(member.TimeCreated).Time) {
+				if nodeutil.IsNodeReady(node) || node.CreationTimestamp.After(orZero(member.TimeCreated).Time) {
 					m.NodeName = node.Name
 				}
 			}
 		}
 	}
 	return nil
-}
-
-func isReady(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 }
 
 func (s *instancePools) readAddresses(ctx context.Context, member core.InstanceSummary) (addresses []string, err error) {
@@ -132,7 +127,7 @@ func (p *provider) adoptNodes(ctx context.Context) {
 				continue
 			}
 			if err := p.adopt(ctx, m.Node, id, member); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-				p.warn(ctx, "Cannot write an instance's details to its Node", id, err)
+				p.Warn(ctx, "Cannot write an instance's details to its Node", id, err)
 			}
 		}
 	}

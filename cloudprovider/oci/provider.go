@@ -3,14 +3,13 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
@@ -79,24 +78,15 @@ func (p *provider) BalancingIgnoredLabels() []string {
 
 func (p *provider) list(ctx context.Context) ([]kit.Group, error) {
 	selected, problems := p.selectPools(ctx)
-	listing := make([]kit.Group, len(selected))
-	groups := map[string]*group{}
-	var reads errgroup.Group
-	reads.SetLimit(parallelReads)
-	for i, id := range slices.Sorted(maps.Keys(selected)) {
-		g := p.groups[id]
-		if g == nil {
-			g = &group{provider: p, id: id}
-		}
-		groups[id] = g
-		reads.Go(func() error {
-			return kit.Contain(ctx, func() error {
-				listing[i] = g.refresh(ctx, selected[id])
-				return nil
-			})
-		})
+	ids, groups := slices.Sorted(maps.Keys(selected)), map[string]*group{}
+	for _, id := range ids {
+		groups[id] = cmp.Or(p.groups[id], &group{provider: p, id: id})
 	}
-	err := reads.Wait()
+	listing := make([]kit.Group, len(ids))
+	err := errors.Join(kit.Each(ctx, len(ids), parallelReads, func(i int) error {
+		listing[i] = groups[ids[i]].refresh(ctx, selected[ids[i]])
+		return nil
+	})...)
 	p.groups = groups
 	if err != nil || ctx.Err() != nil {
 		// The kit gets none of these reads, so they are due again.
@@ -122,7 +112,7 @@ func (p *provider) selectPools(ctx context.Context) (selected map[string]bounds,
 	for i, d := range p.selection.discoveries {
 		pools, err := p.discovered.Get(ctx, i, func() ([]summary, error) {
 			pools, err := p.service.list(ctx, d)
-			p.warn(ctx, "Cannot discover pools; those found earlier are kept", "", err)
+			p.Warn(ctx, "Cannot discover pools; those found earlier are kept", "", err)
 			return pools, err
 		})
 		if err != nil {
@@ -131,18 +121,12 @@ func (p *provider) selectPools(ctx context.Context) (selected map[string]bounds,
 		for _, pool := range pools {
 			if d.matches(pool) {
 				selected[pool.id], err = d.boundsOf(pool)
-				p.warn(ctx, "A tag with a pool's bound is ignored", pool.id, err)
+				p.Warn(ctx, "A tag with a pool's bound is ignored", pool.id, err)
 			}
 		}
 	}
 	if len(selected) == 0 && problems == nil {
-		p.Warn(ctx, "No pool has all the tags of --node-group-auto-discovery", "", nil)
+		p.Warn(ctx, "No pool is scaled", "", errors.New("none has all the tags of --node-group-auto-discovery"))
 	}
 	return selected, problems
-}
-
-func (p *provider) warn(ctx context.Context, message, group string, problem error) {
-	if problem != nil && ctx.Err() == nil {
-		p.Warn(ctx, message, group, problem)
-	}
 }

@@ -51,13 +51,3 @@ type description struct {
 
 // failedNode tells a failure from an earlier one of a node with the same name.
 type failedNode struct{ name, request string }
-
-// staying returns the keys of the machines that are not being deleted.
-func staying(machines []kit.Machine) (keys []string) {
-	for _, m := range machines {
-		if m.State != cloudprovider.InstanceDeleting {
-			keys = append(keys, m.Key)
-		}
-	}
-	return keys
-}

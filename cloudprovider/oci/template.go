@@ -84,15 +84,12 @@ func (s *shapes) find(ctx context.Context, compartment, name string) (core.Shape
 }
 
 func (g *group) TemplateNodeInfo(context.Context) (*cloudprovider.Template, error) {
-	if template := g.template.Load(); template != nil {
-		return template, nil
-	}
-	return nil, cloudprovider.ErrNoTemplate
+	return g.template.Load(), nil
 }
 
 func (g *group) model(ctx context.Context, d *description) {
 	template, err := g.buildTemplate(ctx, d)
-	g.provider.warn(ctx, "A pool has no template, and grows only on the model of its own nodes", g.id, err)
+	g.provider.Warn(ctx, "A pool has no template, and grows only on the model of its own nodes", g.id, err)
 	if ctx.Err() == nil {
 		g.template.Store(template)
 	}
@@ -127,10 +124,10 @@ func (g *group) buildTemplate(ctx context.Context, d *description) (*cloudprovid
 	if shape.GPUs == 0 {
 		resources[kit.NvidiaGPU] = resource.MustParse("0")
 	}
-	if storage, err := resource.ParseQuantity(strings.ReplaceAll(s.storageTag, " ", "")); err == nil && storage.Sign() >= 0 {
+	if storage, valid := kit.ParseAmount(strings.ReplaceAll(s.storageTag, " ", "")); valid {
 		resources[corev1.ResourceEphemeralStorage] = storage
 	} else if s.storageTag != "" {
-		g.provider.warn(ctx, "A pool's tag is ignored", g.id, fmt.Errorf("%s=%q is no quantity such as 100Gi", storageTag, s.storageTag))
+		g.provider.Warn(ctx, "A pool's tag is ignored", g.id, fmt.Errorf("%s=%q is no quantity such as 100Gi", storageTag, s.storageTag))
 	}
 	return &cloudprovider.Template{Node: shape.Node(s.nodeLabels(shape), taints, resources), StaticPods: s.pods}, nil
 }

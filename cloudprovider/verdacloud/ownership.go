@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	nodeutil "k8s.io/component-helpers/node/util"
+	nodeutil "k8s.io/kubernetes/pkg/util/node"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/internal/api"
 )
@@ -50,9 +50,5 @@ func (p *provider) assignGroups(ctx context.Context, vms map[string]*vm) error {
 
 // isNodeOf is false for a Node that an earlier VM of the same hostname has left behind.
 func isNodeOf(node *corev1.Node, v *vm) bool {
-	if node == nil {
-		return false
-	}
-	_, ready := nodeutil.GetNodeCondition(&node.Status, corev1.NodeReady)
-	return ready != nil && ready.Status == corev1.ConditionTrue || !v.Created.After(node.CreationTimestamp.Time)
+	return node != nil && (nodeutil.IsNodeReady(node) || !v.Created.After(node.CreationTimestamp.Time))
 }

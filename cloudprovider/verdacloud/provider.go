@@ -77,7 +77,7 @@ func newProvider(
 	check, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	if p.uid, err = kit.ClusterUID(check, opts.Kube); err != nil {
-		return nil, fmt.Errorf("reading the UID of the namespace kube-system, which marks this cluster's VMs: %w", err)
+		return nil, err
 	}
 	// Any other failure may pass, and Refresh reports it for as long as it lasts.
 	if _, err := p.client.Token(check); errors.Is(err, api.ErrCredentials) {

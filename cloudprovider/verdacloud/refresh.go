@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
@@ -157,23 +156,19 @@ func (p *provider) keepMissing(ctx context.Context, last, next *inventory) {
 	missing = slices.DeleteFunc(missing, func(v *vm) bool { return v.phase == gone })
 	step, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	workqueue.ParallelizeUntil(step, concurrency, len(missing), func(i int) {
+	errs := kit.Each(ctx, len(missing), concurrency, func(i int) error {
 		v := missing[i]
-		err := kit.Contain(ctx, func() error {
-			instance, err := p.client.Instance(step, v.ID)
-			if errors.Is(err, api.ErrGone) {
-				instance = v.Instance
-				instance.Status = "notfound"
-			} else if err != nil {
-				return err
-			}
-			*v = *v.observe(instance)
-			return nil
-		})
-		if err != nil {
-			p.Warn(ctx, "A VM that is missing from the list counts until Verda confirms that it is gone", "", err)
+		instance, err := p.client.Instance(step, v.ID)
+		if errors.Is(err, api.ErrGone) {
+			instance = v.Instance
+			instance.Status = "notfound"
+		} else if err != nil {
+			return err
 		}
+		*v = *v.observe(instance)
+		return nil
 	})
+	p.Warn(ctx, "A VM that is missing from the list counts until Verda confirms that it is gone", "", errs...)
 }
 
 func (g *group) machines() (machines []kit.Machine) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/internal/api"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/internal/script"
 )
@@ -40,7 +41,7 @@ func (p *provider) storeScript(ctx context.Context, name string, node script.Nod
 		if errors.Is(err, api.ErrQuota) && len(p.ordersOf(scripts)) > 0 {
 			tries = 0
 		}
-		if tries == 3 || !unknown && !errors.Is(err, api.ErrQuota) || api.Sleep(ctx, 15*time.Second) != nil {
+		if tries == 3 || !unknown && !errors.Is(err, api.ErrQuota) || !kit.Pause(ctx, 15*time.Second) {
 			return "", err
 		}
 	}

@@ -28,9 +28,9 @@ const (
 // refreshCatalogue does not fail the refresh, since groups with nodes can be scaled without a catalogue.
 func (p *provider) refreshCatalogue(ctx context.Context) {
 	_, _ = p.catalogue.Get(ctx, struct{}{}, func() ([]api.InstanceType, error) {
-		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+		step, cancel := context.WithTimeout(ctx, stepTimeout)
 		defer cancel()
-		types, err := p.client.InstanceTypes(ctx)
+		types, err := p.client.InstanceTypes(step)
 		if len(types) == 0 {
 			err = cmp.Or(err, errors.New("the catalogue is empty"))
 			p.Warn(ctx, "Verda's instance types could not be read; any that were read before stay in use", "", err)

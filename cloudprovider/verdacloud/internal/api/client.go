@@ -1,5 +1,5 @@
 // Package api is a client for the part of Verda's REST API that the provider needs. It keeps to the rate limits,
-// repeats only what is safe to repeat, and keeps secrets out of its errors. Of the autoscaler it imports only the contract.
+// repeats only what is safe to repeat, and keeps secrets out of its errors. Of the autoscaler it imports the contract and the kit.
 package api
 
 import (
@@ -21,6 +21,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
 
 const (
@@ -94,7 +95,7 @@ func (c *Client) do(ctx context.Context, r request) (*reply, error) {
 		case failure.status == http.StatusTooManyRequests && throttles < maxThrottles:
 			throttles++
 			continue
-		case failure.isTransient() && retries < maxRetries && Sleep(ctx, time.Second/2<<retries) == nil:
+		case failure.isTransient() && retries < maxRetries && kit.Pause(ctx, time.Second/2<<retries):
 			retries++
 			continue
 		}

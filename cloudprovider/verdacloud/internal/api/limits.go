@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/util/cache"
+
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
 
 // limits keeps to Verda's requests a minute: 500 for the project, and 60 for each kind of write.
@@ -34,7 +36,7 @@ func newLimits() *limits {
 // wait reports whether the request may be sent. If so, call done once it has ended.
 func (l *limits) wait(ctx context.Context, r request) (done func(), ok bool) {
 	for _, name := range []string{r.String(), "project"} {
-		if until, paused := l.pauses.Get(name); paused && (r.impatient || Sleep(ctx, time.Until(until.(time.Time))) != nil) {
+		if until, paused := l.pauses.Get(name); paused && (r.impatient || !kit.Pause(ctx, time.Until(until.(time.Time)))) {
 			return nil, false
 		}
 	}
@@ -70,14 +72,4 @@ func retryAfter(value string) time.Duration {
 		wait = time.Until(at)
 	}
 	return min(max(wait, time.Second), 10*time.Minute)
-}
-
-// Sleep returns early, with an error, if the context ends.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

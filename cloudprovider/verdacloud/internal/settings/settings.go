@@ -7,17 +7,20 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/internal/api"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/internal/script"
 )
 
-const defaultBaseURL = "https://api.verda.com/v1"
+const (
+	defaultBaseURL = "https://api.verda.com/v1"
+	maxFileSize    = 8 << 20
+)
 
 var baseURLForm = regexp.MustCompile(`(?i)^https?://[^/?#@\s]+(/[^?#\s]*)?$`)
 
@@ -84,7 +87,7 @@ func (s *Settings) readEnvironment(env func(string) string) error {
 func readSource(flag string, env func(string) string) (source string, text []byte, err error) {
 	switch encoded, path := env("VERDA_CLUSTER_CONFIG"), env("VERDA_CLUSTER_CONFIG_FILE"); {
 	case flag != "":
-		text, err = os.ReadFile(flag)
+		text, err = kit.ReadFile(flag, maxFileSize)
 		return "--cloud-config " + flag, text, err
 	case encoded != "":
 		text, err = decodeBase64(encoded)
@@ -92,7 +95,7 @@ func readSource(flag string, env func(string) string) (source string, text []byt
 	case strings.HasPrefix(path, "{"):
 		return "VERDA_CLUSTER_CONFIG_FILE", nil, errors.New("must be a path, and holds JSON")
 	case path != "":
-		text, err = os.ReadFile(path)
+		text, err = kit.ReadFile(path, maxFileSize)
 		return "VERDA_CLUSTER_CONFIG_FILE " + path, text, err
 	}
 	return "no configuration", nil, errors.New("give --cloud-config, VERDA_CLUSTER_CONFIG or VERDA_CLUSTER_CONFIG_FILE")
