@@ -31,12 +31,12 @@ type cloud struct{ *world }
 func (c cloud) Settle(group string) (nodes []*corev1.Node) {
 	c.server.Edit(func(s *fakeaws.State) {
 		for _, node := range nodesOf(s.Groups[group]) {
-			c.must(c.nodes.Delete(node))
+			c.Must(c.Store.Delete(node))
 		}
 		s.Settle(s.Groups[group])
 		nodes = nodesOf(s.Groups[group])
 		for _, node := range nodes {
-			c.must(c.nodes.Add(node))
+			c.Must(c.Store.Add(node))
 		}
 	})
 	return nodes

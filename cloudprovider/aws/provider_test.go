@@ -18,7 +18,7 @@ import (
 
 func (w *world) configure(content string) {
 	w.options.CloudConfig = filepath.Join(w.TempDir(), "cloud.conf")
-	w.must(os.WriteFile(w.options.CloudConfig, []byte(content), 0o600))
+	w.Must(os.WriteFile(w.options.CloudConfig, []byte(content), 0o600))
 }
 
 func serviceOverride(name, service, region, host string) string {
@@ -43,8 +43,8 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	} {
 		run(t, func(w *world) {
 			spoil(w)
-			_, err := w.NewProvider(w.ctx)
-			w.wantError(err, cause)
+			_, err := w.NewProvider(w.Ctx)
+			w.WantError(err, cause)
 		})
 	}
 }
@@ -55,7 +55,7 @@ func TestTheCloudConfigGivesTheRegionLast(t *testing.T) {
 		w.configure("; shared with the cloud controller\n[global]\nREGION = \"eu-west-1\"\nNovelty = 1\n")
 		w.start()
 		want(w, "region", w.template("a").Labels[corev1.LabelTopologyRegion], fakeaws.Region)
-		want(w, "warnings", w.logged("Ignoring keys", "novelty"), 1)
+		want(w, "warnings", w.TimesLogged("Ignoring keys", "novelty"), 1)
 		w.Setenv("AWS_REGION", "")
 		w.start()
 		want(w, "region", w.template("a").Labels[corev1.LabelTopologyRegion], "eu-west-1")
@@ -66,12 +66,12 @@ func TestTheCloudConfigReadsTheSameHoweverItIsSaved(t *testing.T) {
 	run(t, func(w *world) {
 		const clean = "[Global]\nRegion = eu-west-1\nRoleARN = role\n"
 		wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
-		w.must(err)
+		w.Must(err)
 		crlf, cr := strings.ReplaceAll(clean, "\n", "\r\n"), strings.ReplaceAll(clean, "\n", "\r")
 		for _, text := range []string{"\uFEFF" + clean, wide, crlf, cr} {
 			w.configure(text)
 			file, err := readCloudConfig(logr.Discard(), w.options.CloudConfig)
-			w.must(err)
+			w.Must(err)
 			want(w, fmt.Sprintf("%q", text), []string{file.region, file.roleARN}, []string{"eu-west-1", "role"})
 		}
 	})
@@ -116,7 +116,7 @@ func TestEveryCallIsMadeAsTheConfiguredRole(t *testing.T) {
 
 		time.Sleep(time.Hour)
 		w.fail("AssumeRole", 9, fakeaws.Fault{Code: "AccessDenied"})
-		w.wantError(w.provider.Refresh(w.ctx), "AssumeRole")
+		w.WantError(w.provider.Refresh(w.Ctx), "AssumeRole")
 		want(w, "calls without the role", w.takeCalls(), map[string]int{"AssumeRole": 1})
 	})
 }
@@ -129,7 +129,7 @@ func TestDiscoveryNeedsEveryTagOfEveryFlag(t *testing.T) {
 		w.options.AutoDiscoverySpecs = []string{"asg:tag=scaled", "asg:tag=team=a=b"}
 		w.start()
 		want(w, "groups", w.names(), []string{"both"})
-		want(w, "warnings", w.logged("is repeated"), 1)
+		want(w, "warnings", w.TimesLogged("is repeated"), 1)
 		w.Groups["one"].Tags, w.Groups["both"].Tags = w.Groups["both"].Tags, nil
 		w.refreshAfter(listInterval)
 		want(w, "groups after retagging", w.names(), []string{"one"})
@@ -137,9 +137,9 @@ func TestDiscoveryNeedsEveryTagOfEveryFlag(t *testing.T) {
 		w.options.AutoDiscoverySpecs = []string{"asg:tag=scaled, team"}
 		w.start()
 		want(w, "groups with a spaced key", w.names(), nil)
-		want(w, "warnings", w.logged("has spaces"), 1)
+		want(w, "warnings", w.TimesLogged("has spaces"), 1)
 		w.refreshAfter(listInterval)
-		want(w, "warnings that nothing matches", w.logged("No Auto Scaling group has all the tags", fakeaws.Region), 1)
+		want(w, "warnings that nothing matches", w.TimesLogged("No Auto Scaling group has all the tags", fakeaws.Region), 1)
 
 		w.options.AutoDiscoverySpecs = nil
 		w.takeCalls()
@@ -155,11 +155,11 @@ func TestCallsAreRetriedAndTimed(t *testing.T) {
 		w.fail(listGroups, 2, fakeaws.Fault{Code: "Throttling"})
 		w.start()
 		w.fail(setDesired, 1, fakeaws.Fault{Code: "AccessDenied"})
-		w.wantError(w.group("a").IncreaseSize(w.ctx, 1), "AccessDenied")
+		w.WantError(w.group("a").IncreaseSize(w.Ctx, 1), "AccessDenied")
 		registry := prometheus.NewRegistry()
-		w.must(registry.Register(w.provider.(prometheus.Collector)))
+		w.Must(registry.Register(w.provider.(prometheus.Collector)))
 		families, err := registry.Gather()
-		w.must(err)
+		w.Must(err)
 		counts := map[string]uint64{}
 		for _, m := range families[0].GetMetric() {
 			counts[m.GetLabel()[0].GetValue()+" "+m.GetLabel()[1].GetValue()] = m.GetHistogram().GetSampleCount()

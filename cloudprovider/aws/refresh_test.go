@@ -86,15 +86,15 @@ func TestEveryShortGroupGetsItsTurn(t *testing.T) {
 // placeOf gives a node's group and whether it has an instance.
 func (w *world) placeOf(node *corev1.Node) string {
 	name := "none"
-	g, err := w.provider.NodeGroupForNode(w.ctx, node)
-	if w.must(err); g != nil {
+	g, err := w.provider.NodeGroupForNode(w.Ctx, node)
+	if w.Must(err); g != nil {
 		name = g.ID()
 	}
-	has, err := w.provider.HasInstance(w.ctx, node)
+	has, err := w.provider.HasInstance(w.Ctx, node)
 	if errors.Is(err, cloudprovider.ErrNotImplemented) {
 		return name + " unknown"
 	}
-	w.must(err)
+	w.Must(err)
 	return fmt.Sprint(name, " ", has)
 }
 
@@ -115,7 +115,7 @@ func TestLifecycleStates(t *testing.T) {
 			{ID: nodes[2].Spec.ProviderID, State: cloudprovider.InstanceDeleting},
 			{ID: "aws-placeholder://a/0", State: cloudprovider.InstanceCreating, Placeholder: true},
 		})
-		w.wantError(w.group("a").DeleteNodes(w.ctx, nodes[4:5]), "does not belong")
+		w.WantError(w.group("a").DeleteNodes(w.Ctx, nodes[4:5]), "does not belong")
 		want(w, "in the warm pool", w.placeOf(nodes[6]), "none unknown")
 		g.Instances[6].LifecycleState = "InService"
 		g.Instances[1].LifecycleState = "Standby"
@@ -152,10 +152,10 @@ func TestGroupsWhoseSizeIsUnknownAreLeftOut(t *testing.T) {
 		w.refreshAfter(listInterval)
 		want(w, "groups", w.names(), []string{"ones"})
 		for _, name := range []string{"weightless", "novel", "sizeless"} {
-			want(w, "reports of "+name, w.logged("left out", `group="`+name), 1)
+			want(w, "reports of "+name, w.TimesLogged("left out", `group="`+name), 1)
 		}
 		w.Groups["ones"].DesiredCapacityType = new("gpu")
-		w.wantError(w.group("ones").IncreaseSize(w.ctx, 1), "counted in gpu")
+		w.WantError(w.group("ones").IncreaseSize(w.Ctx, 1), "counted in gpu")
 	})
 }
 
@@ -167,7 +167,7 @@ func TestNodesMatchByInstanceID(t *testing.T) {
 			nodeWithID("aws:///use1-az4/" + *g.Instances[1].InstanceId),
 		}
 		for _, node := range nodes {
-			w.must(w.nodes.Add(node))
+			w.Must(w.Store.Add(node))
 		}
 		w.start()
 		for i, node := range nodes {
@@ -182,7 +182,7 @@ func TestOnlyAnInstanceSeenLeavingIsGone(t *testing.T) {
 		g := w.add("a", 0, 9, 2)
 		nodes := nodesOf(g)
 		nodes[1].Annotations = map[string]string{enabledAnnotation: "false"}
-		w.must(w.nodes.Add(nodes[0]))
+		w.Must(w.Store.Add(nodes[0]))
 		w.start()
 		for _, id := range []string{
 			"", "aws:///us-east-1a/i-other", "aws:///us-east-1a/0abc/fargate-ip-10-0-0-1.ec2.internal",
@@ -193,13 +193,13 @@ func TestOnlyAnInstanceSeenLeavingIsGone(t *testing.T) {
 			want(w, id, w.placeOf(node), "none unknown")
 		}
 		want(w, "annotated", w.placeOf(nodes[1]), "a unknown")
-		w.must(w.group("a").DeleteNodes(w.ctx, nodes[:1]))
+		w.Must(w.group("a").DeleteNodes(w.Ctx, nodes[:1]))
 		want(w, "terminating", w.placeOf(nodes[0]), "a false")
 		w.Settle(g)
 		w.refreshAfter(time.Second)
 		w.refreshAfter(time.Hour)
 		want(w, "gone", w.placeOf(nodes[0]), "none false")
-		want(w, "errors logged", w.logged("ERROR"), 0)
+		want(w, "errors logged", w.TimesLogged("ERROR"), 0)
 	})
 }
 
@@ -215,10 +215,10 @@ func TestBoundsOverlapAndSomeGroupsCannotGrow(t *testing.T) {
 			"wide:1": {2, 5, 1}, "narrow": {1, 4, 0}, "deleting": {0, 1, 1}, "suspended": {0, 2, 1}, "missing": {0, 0, 1},
 		} {
 			g := w.group(name)
-			want(w, "bounds and warnings of "+name, []int{g.MinSize(), g.MaxSize(), w.logged(`group="` + name)}, sizes)
+			want(w, "bounds and warnings of "+name, []int{g.MinSize(), g.MaxSize(), w.TimesLogged(`group="` + name)}, sizes)
 		}
-		w.wantError(w.group("suspended").IncreaseSize(w.ctx, 1), "suspended")
-		w.wantError(w.group("missing").IncreaseSize(w.ctx, 1), "does not exist")
+		w.WantError(w.group("suspended").IncreaseSize(w.Ctx, 1), "suspended")
+		w.WantError(w.group("missing").IncreaseSize(w.Ctx, 1), "does not exist")
 	})
 }
 
@@ -230,10 +230,10 @@ func TestASilentEndpointStallsNothingElse(t *testing.T) {
 		w.fail(listGroups, 1, fakeaws.Fault{Hang: true})
 		done := make(chan error)
 		start := time.Now()
-		go func() { done <- w.group("a").IncreaseSize(w.ctx, 1) }()
+		go func() { done <- w.group("a").IncreaseSize(w.Ctx, 1) }()
 		synctest.Wait()
 		want(w, "target", w.target("a"), 1)
-		w.must(w.group("b").IncreaseSize(w.ctx, 1))
+		w.Must(w.group("b").IncreaseSize(w.Ctx, 1))
 		w.refreshAfter(0)
 		want(w, "time for the others", time.Since(start), 0)
 		want(w, "timed out", errors.Is(<-done, context.DeadlineExceeded), true)

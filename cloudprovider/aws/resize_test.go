@@ -38,13 +38,13 @@ func TestWithdrawalWaitsForUnfinishedLaunches(t *testing.T) {
 		g.SetDesired(3)
 		g.Activities = []types.Activity{w.activity(launching, "InProgress", 0)}
 		w.start()
-		w.wantError(w.group("a").DeleteNodes(w.ctx, w.placeholders("a")), "unfinished")
-		w.wantError(w.group("a").DecreaseTargetSize(w.ctx, -1), "unfinished")
+		w.WantError(w.group("a").DeleteNodes(w.Ctx, w.placeholders("a")), "unfinished")
+		w.WantError(w.group("a").DecreaseTargetSize(w.Ctx, -1), "unfinished")
 		want(w, "sizes while launching", g.History, []int{1, 3})
 		w.refreshAfter(5 * time.Minute)
 		g.Activities[0].StatusCode = "Failed"
 		g.Activities[0].EndTime = new(w.Now())
-		w.must(w.group("a").DeleteNodes(w.ctx, w.placeholders("a")))
+		w.Must(w.group("a").DeleteNodes(w.Ctx, w.placeholders("a")))
 		want(w, "sizes", g.History, []int{1, 3, 1})
 	})
 }
@@ -61,7 +61,7 @@ func TestWithdrawalSparesLateArrivals(t *testing.T) {
 			w.Intercept = nil
 			return fakeaws.Fault{}
 		})
-		w.must(w.group("a").DeleteNodes(w.ctx, w.placeholders("a")))
+		w.Must(w.group("a").DeleteNodes(w.Ctx, w.placeholders("a")))
 		w.refreshAfter(time.Second)
 		want(w, "sizes", g.History, []int{1, 4, 2, 3})
 		want(w, "target", w.target("a"), 3)
@@ -76,10 +76,10 @@ func TestWithdrawalTakesOnlyWhatIsNamedAndNeverRaises(t *testing.T) {
 			w.Launch(g, "Terminating:Wait")
 		}
 		w.start()
-		owner, err := w.provider.NodeGroupForNode(w.ctx, w.placeholders("a/b-1")[0])
-		w.must(err)
-		w.must(owner.DeleteNodes(w.ctx, w.placeholders("a/b-1")[3:]))
-		w.must(owner.DeleteNodes(w.ctx, w.placeholders("a/b-1")))
+		owner, err := w.provider.NodeGroupForNode(w.Ctx, w.placeholders("a/b-1")[0])
+		w.Must(err)
+		w.Must(owner.DeleteNodes(w.Ctx, w.placeholders("a/b-1")[3:]))
+		w.Must(owner.DeleteNodes(w.Ctx, w.placeholders("a/b-1")))
 		want(w, "sizes", g.History, []int{0, 4, 3, 2})
 	})
 }
@@ -91,11 +91,11 @@ func TestWithdrawalNeedsActivitiesUnlessThePolicyDeniesThem(t *testing.T) {
 		g.Protect()
 		w.start()
 		w.fail(listActivities, 9, fakeaws.Fault{Code: "InternalFailure", Status: http.StatusInternalServerError})
-		w.wantError(w.group("a").DecreaseTargetSize(w.ctx, -1), "InternalFailure")
+		w.WantError(w.group("a").DecreaseTargetSize(w.Ctx, -1), "InternalFailure")
 		w.fail(listActivities, 9, fakeaws.Fault{Code: "AccessDenied", Status: http.StatusForbidden})
-		w.must(w.group("a").DecreaseTargetSize(w.ctx, -2))
-		w.must(w.group("a").DecreaseTargetSize(w.ctx, -2))
-		w.wantError(w.group("a").DecreaseTargetSize(w.ctx, -1), "1 machines exist")
+		w.Must(w.group("a").DecreaseTargetSize(w.Ctx, -2))
+		w.Must(w.group("a").DecreaseTargetSize(w.Ctx, -2))
+		w.WantError(w.group("a").DecreaseTargetSize(w.Ctx, -1), "1 machines exist")
 		want(w, "sizes", g.History, []int{1, 4, 2, 1})
 	})
 }
@@ -105,7 +105,7 @@ func TestIncreaseAddsToTheCurrentSize(t *testing.T) {
 		g := w.add("a", 0, 9, 1)
 		w.start()
 		g.SetDesired(5)
-		w.must(w.group("a").IncreaseSize(w.ctx, 1))
+		w.Must(w.group("a").IncreaseSize(w.Ctx, 1))
 		want(w, "sizes", g.History, []int{1, 5, 6})
 	})
 }
@@ -114,11 +114,11 @@ func TestStaleReadsDoNotUndoAWrite(t *testing.T) {
 	run(t, func(w *world) {
 		g := w.add("a", 0, 9, 1)
 		w.start()
-		w.must(w.group("a").IncreaseSize(w.ctx, 2))
+		w.Must(w.group("a").IncreaseSize(w.Ctx, 2))
 		g.DesiredCapacity = new(int32(1))
 		w.refreshAfter(time.Second)
 		want(w, "target", w.target("a"), 3)
-		w.must(w.group("a").IncreaseSize(w.ctx, 1))
+		w.Must(w.group("a").IncreaseSize(w.Ctx, 1))
 		want(w, "sizes", g.History, []int{1, 3, 4})
 		w.refreshAfter(time.Second)
 		g.SetDesired(1)
@@ -134,10 +134,10 @@ func TestASlowListingDoesNotUndoAWrite(t *testing.T) {
 		time.Sleep(listInterval)
 		w.fail(listGroups, 1, fakeaws.Fault{Delay: staleTime + 5*time.Second})
 		done := make(chan error)
-		go func() { done <- w.provider.Refresh(w.ctx) }()
+		go func() { done <- w.provider.Refresh(w.Ctx) }()
 		synctest.Wait()
-		w.must(w.group("a").IncreaseSize(w.ctx, 2))
-		w.must(<-done)
+		w.Must(w.group("a").IncreaseSize(w.Ctx, 2))
+		w.Must(<-done)
 		want(w, "target", w.target("a"), 3)
 	})
 }
@@ -155,9 +155,9 @@ func TestOnlyFailuresOfThePresentShortfallCount(t *testing.T) {
 			w.Settle(g)
 			w.refreshAfter(0)
 			want(w, "failures", w.failures("a"), []string{"OutOfResource.placeholder-cannot-be-fulfilled: InsufficientInstanceCapacity"})
-			w.must(w.group("a").DeleteNodes(w.ctx, w.placeholders("a")))
+			w.Must(w.group("a").DeleteNodes(w.Ctx, w.placeholders("a")))
 			time.Sleep(time.Millisecond)
-			w.must(w.group("a").IncreaseSize(w.ctx, 1))
+			w.Must(w.group("a").IncreaseSize(w.Ctx, 1))
 			w.refreshAfter(time.Second)
 			want(w, "failures of the next order", w.failures("a"), nil)
 		})
@@ -168,7 +168,7 @@ func TestFailuresAreFinishedLaunchesOnAnyPage(t *testing.T) {
 	run(t, func(w *world) {
 		g := w.add("a", 0, 9, 0)
 		w.start()
-		w.must(w.group("a").IncreaseSize(w.ctx, 1))
+		w.Must(w.group("a").IncreaseSize(w.Ctx, 1))
 		g.Activities = append(slices.Repeat([]types.Activity{w.activity("Terminating EC2 instance: i-1", "InProgress", time.Hour)}, 120),
 			w.activity("Terminating EC2 instance: i-2", "Failed", 0), w.activity(launching+" into warm pool", "Failed", 0))
 		w.refreshAfter(time.Second)
@@ -186,13 +186,13 @@ func TestAFailureSparesLaunchesUnderWay(t *testing.T) {
 	run(t, func(w *world) {
 		g := w.add("a", 0, 9, 0)
 		w.start()
-		w.must(w.group("a").IncreaseSize(w.ctx, 3))
+		w.Must(w.group("a").IncreaseSize(w.Ctx, 3))
 		g.Activities = []types.Activity{
 			w.activity(launching, "InProgress", 0), w.activity(launching, "PreInService", 0), w.activity(launching, "Failed", 0),
 		}
 		w.refreshAfter(time.Second)
 		want(w, "failures", len(w.failures("a")), 1)
-		w.wantError(w.group("a").DeleteNodes(w.ctx, w.placeholders("a")[2:]), "unfinished")
+		w.WantError(w.group("a").DeleteNodes(w.Ctx, w.placeholders("a")[2:]), "unfinished")
 		want(w, "sizes", g.History, []int{0, 3})
 	})
 }
@@ -202,16 +202,16 @@ func TestDeletionChecksTheBatchAndOutlastsAVanishedInstance(t *testing.T) {
 		g := w.add("a", 2, 9, 4)
 		nodes := nodesOf(g)
 		w.start()
-		w.wantError(w.group("a").DeleteNodes(w.ctx, nodes[:3]), "minimum")
+		w.WantError(w.group("a").DeleteNodes(w.Ctx, nodes[:3]), "minimum")
 		want(w, "terminations", w.takeCalls()[terminate], 0)
 		w.on(terminate, func(fakeaws.Call) fakeaws.Fault {
 			g.Instances = g.Instances[1:]
 			w.Intercept = nil
 			return fakeaws.Fault{}
 		})
-		w.must(w.group("a").DeleteNodes(w.ctx, nodes[:2]))
+		w.Must(w.group("a").DeleteNodes(w.Ctx, nodes[:2]))
 		g.Instances[0].LifecycleState = "InService" // a stale read
-		w.must(w.group("a").DeleteNodes(w.ctx, nodes[:2]))
+		w.Must(w.group("a").DeleteNodes(w.Ctx, nodes[:2]))
 		want(w, "terminations", w.takeCalls()[terminate], 2)
 		want(w, "sizes", g.History, []int{4, 3})
 		want(w, "target", w.target("a"), 3)
@@ -239,9 +239,9 @@ func TestWritesAreResentOnlyIfAWSWasBusy(t *testing.T) {
 				w.fail(action, 1, c.fault)
 				var err error
 				if action == terminate {
-					err = w.group("a").DeleteNodes(w.ctx, nodesOf(g)[:1])
+					err = w.group("a").DeleteNodes(w.Ctx, nodesOf(g)[:1])
 				} else {
-					err = w.group("a").IncreaseSize(w.ctx, 1)
+					err = w.group("a").IncreaseSize(w.Ctx, 1)
 				}
 				calls := w.takeCalls()[action]
 				if calls != c.calls || (err == nil) != c.done || errors.Is(err, cloudprovider.ErrUnknownOutcome) != c.unknown {
@@ -265,7 +265,7 @@ func TestAGroupDeletedBeforeAWriteFailsAlone(t *testing.T) {
 		w.add("b", 0, 9, 0)
 		w.start()
 		delete(w.Groups, "a")
-		w.wantError(w.group("a").DeleteNodes(w.ctx, w.placeholders("a")), "group a: the group does not exist")
+		w.WantError(w.group("a").DeleteNodes(w.Ctx, w.placeholders("a")), "group a: the group does not exist")
 		w.refreshAfter(time.Second)
 		want(w, "groups", w.names(), []string{"b"})
 	})
@@ -279,7 +279,7 @@ func TestNothingIsSentThroughAClosedFence(t *testing.T) {
 		w.start()
 		w.takeCalls()
 		fenced = errors.New("the lease was lost")
-		w.wantError(w.group("a").IncreaseSize(w.ctx, 1), "the lease was lost")
+		w.WantError(w.group("a").IncreaseSize(w.Ctx, 1), "the lease was lost")
 		want(w, "calls", len(w.takeCalls()), 0)
 	})
 }
@@ -295,7 +295,7 @@ func TestALaunchThatFinishesDuringAWithdrawalIsCounted(t *testing.T) {
 			w.Intercept = nil
 			return fakeaws.Fault{}
 		})
-		w.must(w.group("a").DeleteNodes(w.ctx, w.placeholders("a")))
+		w.Must(w.group("a").DeleteNodes(w.Ctx, w.placeholders("a")))
 		want(w, "sizes", g.History, []int{1, 3, 2})
 	})
 }
@@ -305,7 +305,7 @@ func TestForcedDeletionPassesOurMinimumAndHasAWSReplaceAtItsOwn(t *testing.T) {
 		g := w.add("a", 1, 9, 2)
 		w.options.NodeGroupSpecs = []string{"2:9:a"}
 		w.start()
-		w.must(w.group("a").(cloudprovider.ForceDeleter).ForceDeleteNodes(w.ctx, nodesOf(g)))
+		w.Must(w.group("a").(cloudprovider.ForceDeleter).ForceDeleteNodes(w.Ctx, nodesOf(g)))
 		want(w, "terminations", w.takeCalls()[terminate], 2)
 		want(w, "sizes", g.History, []int{2, 1})
 	})

@@ -23,7 +23,7 @@ func (w *world) addZoned(letters string) *fakeaws.Group {
 	g.AvailabilityZones = []string{"us-east-1a", "us-east-1b", "us-east-1c"}
 	for i, letter := range letters {
 		g.Instances[i].AvailabilityZone = new(fakeaws.Region + string(letter))
-		w.must(w.nodes.Add(nodesOf(g)[i]))
+		w.Must(w.Store.Add(nodesOf(g)[i]))
 	}
 	return g
 }
@@ -55,11 +55,11 @@ func TestARemovalThatAWSWouldRebalanceIsRefused(t *testing.T) {
 				}
 				w.start()
 				first := nodesOf(g)[:1]
-				for _, err := range []error{w.checkRemoval("a", first...), w.group("a").DeleteNodes(w.ctx, first)} {
+				for _, err := range []error{w.checkRemoval("a", first...), w.group("a").DeleteNodes(w.Ctx, first)} {
 					if c.allowed {
-						w.must(err)
+						w.Must(err)
 					} else {
-						w.wantError(err, "AZRebalance")
+						w.WantError(err, "AZRebalance")
 					}
 				}
 				w.Settle(g)
@@ -75,11 +75,11 @@ func TestZonesAreCheckedAgainAtTheDeletion(t *testing.T) {
 		g := w.addZoned("abc")
 		w.start()
 		first := nodesOf(g)[:1]
-		w.must(w.checkRemoval("a", first...))
+		w.Must(w.checkRemoval("a", first...))
 		g.SetDesired(5)
 		w.Settle(g)
 		g.Instances[3].AvailabilityZone = &g.AvailabilityZones[2]
-		w.wantError(w.group("a").DeleteNodes(w.ctx, first), "AZRebalance")
+		w.WantError(w.group("a").DeleteNodes(w.Ctx, first), "AZRebalance")
 	})
 }
 
@@ -94,8 +94,8 @@ func TestInstancesThatNeverRegisteredGoTogetherFromEveryZone(t *testing.T) {
 			unregistered = append(unregistered, instance.Node())
 		}
 		oneZone := []*corev1.Node{unregistered[0], unregistered[3]}
-		w.wantError(w.group("a").DeleteNodes(w.ctx, oneZone), "AZRebalance")
-		w.must(w.group("a").DeleteNodes(w.ctx, unregistered))
+		w.WantError(w.group("a").DeleteNodes(w.Ctx, oneZone), "AZRebalance")
+		w.Must(w.group("a").DeleteNodes(w.Ctx, unregistered))
 		w.Settle(g)
 		want(w, "instances ended undrained", g.Ended, nil)
 		want(w, "instances left", len(g.Instances), 3)
@@ -119,7 +119,7 @@ func TestAnIdleMultiZoneGroupShrinksToZeroWithoutRebalancing(t *testing.T) {
 				}
 				for _, i := range random.Perm(len(chosen)) {
 					if random.IntN(4) > 0 {
-						w.must(w.group("a").DeleteNodes(w.ctx, chosen[i:i+1]))
+						w.Must(w.group("a").DeleteNodes(w.Ctx, chosen[i:i+1]))
 						w.Settle(g)
 					}
 				}
@@ -153,8 +153,8 @@ func TestAnOrderStaysWhileAWSMayBeFillingIt(t *testing.T) {
 				g.SetDesired(2)
 				prepare(w, g)
 				w.start()
-				w.wantError(w.group("a").DecreaseTargetSize(w.ctx, -1), "the order stays")
-				w.wantError(w.group("a").DeleteNodes(w.ctx, w.placeholders("a")), "the order stays")
+				w.WantError(w.group("a").DecreaseTargetSize(w.Ctx, -1), "the order stays")
+				w.WantError(w.group("a").DeleteNodes(w.Ctx, w.placeholders("a")), "the order stays")
 				w.Launch(g, "InService")
 				g.ScaleIn()
 				want(w, "instances ended undrained", g.Ended, nil)
@@ -174,7 +174,7 @@ func TestAnOrderGoesAtOnceWhereAWSCanEndNoNode(t *testing.T) {
 			g.SetDesired(2)
 			prepare(g)
 			w.start()
-			w.must(w.group("a").DecreaseTargetSize(w.ctx, -1))
+			w.Must(w.group("a").DecreaseTargetSize(w.Ctx, -1))
 			want(w, "sizes", g.History, []int{1, 2, 1})
 		})
 	}
@@ -189,7 +189,7 @@ func TestALaunchThatShowsAfterAWithdrawalCostsNoNode(t *testing.T) {
 			w.start()
 			w.fail(setDesired, 1, fault)
 			time.AfterFunc(2500*time.Millisecond, func() { w.server.Edit(func(s *fakeaws.State) { s.Launch(g, "Pending") }) })
-			w.must(w.group("a").DecreaseTargetSize(w.ctx, -2))
+			w.Must(w.group("a").DecreaseTargetSize(w.Ctx, -2))
 			time.Sleep(10 * time.Second)
 			synctest.Wait()
 			w.server.Edit(func(*fakeaws.State) {
@@ -206,8 +206,8 @@ func TestAMalformedScaleDownOptionKeepsTheGroupsNodes(t *testing.T) {
 		w.add("malformed", 0, 9, 1).Tag(tagPrefix+"autoscaling-options/scaledownunneededtime", "2 days")
 		w.add("unknown", 0, 9, 1).Tag(tagPrefix+"autoscaling-options/novelty", "1")
 		w.start()
-		w.wantError(w.checkRemoval("malformed", nodesOf(w.Groups["malformed"])...), "scaledownunneededtime")
-		w.must(w.checkRemoval("unknown", nodesOf(w.Groups["unknown"])...))
+		w.WantError(w.checkRemoval("malformed", nodesOf(w.Groups["malformed"])...), "scaledownunneededtime")
+		w.Must(w.checkRemoval("unknown", nodesOf(w.Groups["unknown"])...))
 	})
 }
 
@@ -219,9 +219,9 @@ func TestAnInstanceThatMayBeANodeWithoutAProviderIDIsNotUnregistered(t *testing.
 			instance := cloudprovider.Instance{ID: node.Spec.ProviderID}
 			node.Name = cmp.Or(name, node.Name+".ec2.internal")
 			node.Spec.ProviderID = ""
-			w.must(w.nodes.Add(node))
+			w.Must(w.Store.Add(node))
 			w.start()
-			if err := w.group("a").DeleteNodes(w.ctx, []*corev1.Node{instance.Node()}); (err != nil) != refused {
+			if err := w.group("a").DeleteNodes(w.Ctx, []*corev1.Node{instance.Node()}); (err != nil) != refused {
 				t.Errorf("beside node %s the deletion's error is %v", node.Name, err)
 			}
 		})

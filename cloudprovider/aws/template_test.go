@@ -59,10 +59,10 @@ func (w *world) typeOf(name string) string {
 
 func (w *world) wantNoTemplate(name, cause string) {
 	w.Helper()
-	if _, err := w.group(name).TemplateNodeInfo(w.ctx); !errors.Is(err, cloudprovider.ErrNoTemplate) {
+	if _, err := w.group(name).TemplateNodeInfo(w.Ctx); !errors.Is(err, cloudprovider.ErrNoTemplate) {
 		w.Errorf("the template of %s gives the error %v", name, err)
 	}
-	want(w, "reports of "+name, w.logged("no template", `group="`+name, cause), 1)
+	want(w, "reports of "+name, w.TimesLogged("no template", `group="`+name, cause), 1)
 }
 
 func TestTagsDescribeNodesAndOptions(t *testing.T) {
@@ -70,7 +70,7 @@ func TestTagsDescribeNodesAndOptions(t *testing.T) {
 		g := w.add("a", 0, 9, 1)
 		for key, value := range map[string]string{
 			"label/team": "ml", "label/kubernetes.io/os": "windows", "taint/gpu": ":NoSchedule", "taint/bad": "true",
-			"resources/pods": "29", "resources/example.com/fpga": "2", "resources/cpu": "many",
+			"resources/pods": "29", "resources/example.com/fpga": "2", "resources/cpu": "many", "resources/memory": "1e999999",
 			"autoscaling-options/scaledownutilizationthreshold": "0.2", "autoscaling-options/scaledowngpuutilizationthreshold": "1.1",
 			"autoscaling-options/scaledownunneededtime": "1h", "autoscaling-options/scaledownunreadytime": "soon",
 			"autoscaling-options/ignoredaemonsetsutilization": "true",
@@ -86,13 +86,13 @@ func TestTagsDescribeNodesAndOptions(t *testing.T) {
 		want(w, "capacity", w.capacity("a"), map[corev1.ResourceName]string{
 			"cpu": "2", "memory": "8Gi", "pods": "29", kit.NvidiaGPU: "0", "example.com/fpga": "2",
 		})
-		options, err := w.group("a").(cloudprovider.ConfigurableGroup).Options(w.ctx, config.Group{UnreadyTime: time.Minute})
-		w.must(err)
+		options, err := w.group("a").(cloudprovider.ConfigurableGroup).Options(w.Ctx, config.Group{UnreadyTime: time.Minute})
+		w.Must(err)
 		want(w, "options", options, config.Group{
 			UtilizationThreshold: 0.2, GPUUtilizationThreshold: 1.1,
 			UnneededTime: time.Hour, UnreadyTime: time.Minute, IgnoreDaemonSets: true,
 		})
-		want(w, "malformed tags reported", w.logged("skipping the tag", `group="a"`)+w.logged("is corrected"), 3)
+		want(w, "malformed tags reported", w.TimesLogged("skipping the tag", `group="a"`)+w.TimesLogged("is corrected"), 4)
 	})
 }
 
@@ -180,7 +180,7 @@ func TestAnUnreadableLaunchTemplateAffectsOnlyItsGroup(t *testing.T) {
 		want(w, "the last good type", w.typeOf("twin"), "m5.large")
 		w.wantNoTemplate("bad", "NotFound")
 		w.wantNoTemplate("zoneless", "zone")
-		w.must(w.group("bad").IncreaseSize(w.ctx, 1))
+		w.Must(w.group("bad").IncreaseSize(w.Ctx, 1))
 	})
 }
 
@@ -223,8 +223,8 @@ func TestTheFirstOverrideIsTheModel(t *testing.T) {
 		w.fail("DescribeInstanceTypes", 9, fakeaws.Fault{Code: "UnauthorizedOperation", Status: http.StatusForbidden})
 		w.start()
 		want(w, "types", []string{w.typeOf("down"), w.typeOf("up")}, []string{"m5.xlarge", "m5.large"})
-		want(w, "warnings", []int{w.logged("is smaller", `group="down"`), w.logged(`group="up"`)}, []int{1, 0})
-		declared, _ := w.group("up").TemplateNodeInfo(w.ctx)
+		want(w, "warnings", []int{w.TimesLogged("is smaller", `group="down"`), w.TimesLogged(`group="up"`)}, []int{1, 0})
+		declared, _ := w.group("up").TemplateNodeInfo(w.Ctx)
 		want(w, "all types", declared.InstanceTypes, []string{"m5.large", "m5.xlarge"})
 	})
 }
@@ -275,7 +275,7 @@ func TestManagedNodeGroups(t *testing.T) {
 				{Key: "both", Value: "eks", Effect: "NoSchedule"}, {Key: "bare", Effect: "NoExecute"},
 			})
 			want(w, "pods", w.capacity(cluster)["pods"], "58")
-			want(w, "reports", w.logged("ResourceNotFoundException", `group="`+cluster), 1)
+			want(w, "reports", w.TimesLogged("ResourceNotFoundException", `group="`+cluster), 1)
 		}
 	})
 }

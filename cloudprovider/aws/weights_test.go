@@ -31,16 +31,16 @@ func TestWeightedGroupsAreScaledInNodes(t *testing.T) {
 			g := w.addWeighted(unit, weight, 5*weight+1)
 			w.start()
 			want(w, "maximum", w.group("a").MaxSize(), 5)
-			w.must(w.group("a").IncreaseSize(w.ctx, 3))
+			w.Must(w.group("a").IncreaseSize(w.Ctx, 3))
 			w.Launch(g, "InService")
 			w.refreshAfter(listInterval)
 			want(w, "placeholders", len(w.placeholders("a")), 2)
 			g.SoldOut = true
 			w.Settle(g)
-			w.must(w.group("a").DeleteNodes(w.ctx, w.placeholders("a")))
+			w.Must(w.group("a").DeleteNodes(w.Ctx, w.placeholders("a")))
 			w.refreshAfter(listInterval)
 			w.Settle(g)
-			w.must(w.group("a").DeleteNodes(w.ctx, nodesOf(g)))
+			w.Must(w.group("a").DeleteNodes(w.Ctx, nodesOf(g)))
 			want(w, "sizes", g.History, []int{0, 3 * weight, weight, 0})
 			want(w, "instances ended undrained", g.Ended, nil)
 		})
@@ -52,14 +52,14 @@ func TestAnInstanceLargerThanItsOrderIsOneNode(t *testing.T) {
 		g := w.addWeighted("", 12, 48)
 		w.start()
 		for _, target := range []int{1, 2} {
-			w.must(w.group("a").IncreaseSize(w.ctx, 1))
+			w.Must(w.group("a").IncreaseSize(w.Ctx, 1))
 			w.Settle(g)
 			w.refreshAfter(listInterval)
 			want(w, "target and instances", []int{w.target("a"), len(w.instances("a"))}, []int{target, target})
 		}
 		g.SetDesired(13)
 		for _, node := range nodesOf(g) {
-			w.must(w.group("a").DeleteNodes(w.ctx, []*corev1.Node{node}))
+			w.Must(w.group("a").DeleteNodes(w.Ctx, []*corev1.Node{node}))
 			w.Settle(g)
 			w.refreshAfter(listInterval)
 		}
@@ -76,7 +76,7 @@ func TestRemovingAnOversizedInstanceLeavesTheCapacityOfTheRest(t *testing.T) {
 		w.Launch(g, "InService")
 		g.SetDesired(4)
 		w.start()
-		w.must(w.group("a").DeleteNodes(w.ctx, nodesOf(g)[:1]))
+		w.Must(w.group("a").DeleteNodes(w.Ctx, nodesOf(g)[:1]))
 		w.Settle(g)
 		want(w, "sizes", g.History, []int{0, 4, 14, 2})
 		want(w, "instances ended undrained", g.Ended, nil)
@@ -95,7 +95,7 @@ func TestZonesOfAWeightedGroupAreComparedInUnits(t *testing.T) {
 		}
 		g.SetDesired(24)
 		w.start()
-		w.wantError(w.checkRemoval("a", nodesOf(g)[0]), "AZRebalance")
-		w.must(w.checkRemoval("a", nodesOf(g)[1:]...))
+		w.WantError(w.checkRemoval("a", nodesOf(g)[0]), "AZRebalance")
+		w.Must(w.checkRemoval("a", nodesOf(g)[1:]...))
 	})
 }

@@ -7,22 +7,17 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/aws/fakeaws"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 )
 
 const (
@@ -35,22 +30,19 @@ const (
 
 // world is the real SDK, speaking HTTP to a fake account. Tests change the account only between calls.
 type world struct {
-	*testing.T
+	*providertest.Case
 	staticTypes bool
 	*fakeaws.State
 	server   *fakeaws.Server
-	ctx      context.Context
-	nodes    toolscache.Indexer
 	options  cloudprovider.Options
 	sdk      []func(*awsconfig.LoadOptions) error
 	provider cloudprovider.CloudProvider
 }
 
 func emptyWorld(t *testing.T) *world {
-	w := &world{T: t, server: fakeaws.New(), nodes: toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, nil)}
+	w := &world{Case: providertest.New(t, 5), server: fakeaws.New()}
 	w.server.Edit(func(s *fakeaws.State) { w.State = s })
-	w.ctx = klog.NewContext(t.Context(), ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true))))
-	w.options = cloudprovider.Options{Nodes: corelisters.NewNodeLister(w.nodes), AutoDiscoverySpecs: []string{"asg:tag=scaled"}}
+	w.options = cloudprovider.Options{Nodes: w.Lister(), AutoDiscoverySpecs: []string{"asg:tag=scaled"}}
 	return w
 }
 
@@ -110,16 +102,16 @@ func (w *world) add(name string, least, most, size int) *fakeaws.Group {
 }
 
 func (w *world) NewProvider(context.Context) (cloudprovider.CloudProvider, error) {
-	return newProvider(w.ctx, w.options, w.staticTypes, w.sdk...)
+	return newProvider(w.Ctx, w.options, w.staticTypes, w.sdk...)
 }
 
 func (w *world) start() {
 	w.Helper()
 	var err error
-	w.provider, err = w.NewProvider(w.ctx)
-	w.must(err)
+	w.provider, err = w.NewProvider(w.Ctx)
+	w.Must(err)
 	closer := w.provider.(cloudprovider.Closer)
-	w.Cleanup(func() { _ = closer.Close(w.ctx) }) // the context has ended by then, which stops background work
+	w.Cleanup(func() { _ = closer.Close(w.Ctx) }) // the context has ended by then, which stops background work
 	w.refreshAfter(0)
 }
 
@@ -127,7 +119,7 @@ func (w *world) refreshAfter(d time.Duration) {
 	w.Helper()
 	time.Sleep(d)
 	synctest.Wait()
-	w.must(w.provider.Refresh(w.ctx))
+	w.Must(w.provider.Refresh(w.Ctx))
 }
 
 func (w *world) names() (names []string) {
@@ -137,26 +129,11 @@ func (w *world) names() (names []string) {
 	return names
 }
 
-func (w *world) group(name string) cloudprovider.NodeGroup {
-	w.Helper()
-	i := slices.Index(w.names(), name)
-	if i < 0 {
-		w.Fatalf("no group is called %s", name)
-	}
-	return w.provider.NodeGroups()[i]
-}
+func (w *world) group(name string) cloudprovider.NodeGroup { return w.GroupIn(w.provider, name) }
 
-func (w *world) target(name string) int {
-	target, err := w.group(name).TargetSize(w.ctx)
-	w.must(err)
-	return target
-}
+func (w *world) target(name string) int { return w.TargetOf(w.group(name)) }
 
-func (w *world) instances(name string) []cloudprovider.Instance {
-	instances, err := w.group(name).Instances(w.ctx)
-	w.must(err)
-	return instances
-}
+func (w *world) instances(name string) []cloudprovider.Instance { return w.InstancesOf(w.group(name)) }
 
 func (w *world) placeholders(name string) (nodes []*corev1.Node) {
 	for _, instance := range w.instances(name) {
@@ -169,8 +146,8 @@ func (w *world) placeholders(name string) (nodes []*corev1.Node) {
 
 func (w *world) template(name string) *corev1.Node {
 	w.Helper()
-	template, err := w.group(name).TemplateNodeInfo(w.ctx)
-	w.must(err)
+	template, err := w.group(name).TemplateNodeInfo(w.Ctx)
+	w.Must(err)
 	return template.Node
 }
 
@@ -218,33 +195,8 @@ func (w *world) takeCalls() map[string]int {
 	return counts
 }
 
-// logged counts the log lines that have all the parts.
-func (w *world) logged(parts ...string) (n int) {
-	for line := range strings.Lines(klog.FromContext(w.ctx).GetSink().(ktesting.Underlier).GetBuffer().String()) {
-		if !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line, part) }) {
-			n++
-		}
-	}
-	return n
-}
-
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
-func (w *world) wantError(err error, part string) {
-	w.Helper()
-	if err == nil || !strings.Contains(err.Error(), part) {
-		w.Errorf("got the error %v, want one with %q", err, part)
-	}
-}
-
+// want is Equal for values whose type the compiler checks.
 func want[T any](w *world, what string, got, wanted T) {
 	w.Helper()
-	if diff := cmp.Diff(wanted, got); diff != "" {
-		w.Errorf("%s (-want +got):\n%s", what, diff)
-	}
+	w.Equal(what, got, wanted)
 }

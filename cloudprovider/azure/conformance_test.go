@@ -73,7 +73,7 @@ func (c account) ClearProviderID(name string) {
 		if node.Name == name {
 			c.joined[vm] = node.DeepCopy()
 			c.joined[vm].Spec.ProviderID = ""
-			c.must(c.nodes.Update(c.joined[vm]))
+			c.Must(c.Store.Update(c.joined[vm]))
 		}
 	}
 }

@@ -15,20 +15,20 @@ func TestAnIncreaseDoesNotWaitForADeletion(t *testing.T) {
 			set.LateCapacity = late
 			set.LateVMs = true
 			w.start()
-			w.must(w.remove(w.node(set, 0), w.node(set, 1), w.node(set, 2)))
+			w.Must(w.remove(w.node(set, 0), w.node(set, 1), w.node(set, 2)))
 			w.after(time.Hour)
 			w.wantTarget(2)
 			w.start()
 			w.wantTarget(2)
-			w.must(w.remove(w.node(set, 0)))
+			w.Must(w.remove(w.node(set, 0)))
 			w.wantCalls(fakeazure.Delete, 1)
 
 			began := time.Now()
-			w.must(w.increase(2))
+			w.Must(w.increase(2))
 			want(w, "the wait", time.Since(began), 0)
 			w.after(time.Hour)
 			w.wantTarget(4)
-			w.must(w.increase(1))
+			w.Must(w.increase(1))
 			want(w, "the nodes", len(w.settle(set)), 5)
 			want(w, "the VMs that Azure ended", set.Ended, nil)
 		})
@@ -40,17 +40,17 @@ func TestADeletionDoesNotHideAnOrderWhoseVMsAreNotListedYet(t *testing.T) {
 		inBothModes(t, 3, func(w *world, set *fakeazure.Set) {
 			set.LateCapacity = late
 			w.start()
-			w.must(w.increase(2))
+			w.Must(w.increase(2))
 			unlist := func() {
 				set.Stale = set.Snapshot()
 				set.Stale.VMs = set.Stale.VMs[:3]
 			}
 			unlist()
-			w.must(w.remove(w.node(set, 0), w.node(set, 1)))
+			w.Must(w.remove(w.node(set, 0), w.node(set, 1)))
 			unlist()
 			w.after(5 * time.Second)
 			w.wantTarget(3)
-			w.must(w.increase(1))
+			w.Must(w.increase(1))
 			set.Stale = nil
 			want(w, "the nodes", len(w.settle(set)), 4)
 			want(w, "the VMs that Azure ended", set.Ended, nil)
@@ -65,14 +65,14 @@ func TestARestartDuringADeletionDoesNotLoseAnOrderWhoseVMsAreNotListedYet(t *tes
 		inBothModes(t, 3, func(w *world, set *fakeazure.Set) {
 			set.LateCapacity = late
 			w.start()
-			w.must(w.increase(2))
-			w.must(w.remove(w.node(set, 0), w.node(set, 1)))
+			w.Must(w.increase(2))
+			w.Must(w.remove(w.node(set, 0), w.node(set, 1)))
 			set.Stale = set.Snapshot()
 			set.Stale.VMs = set.Stale.VMs[:3]
 			time.AfterFunc(staleTime-time.Second, func() { w.server.Edit(func(*fakeazure.State) { set.Stale = nil }) })
 			w.start()
 			w.wantTarget(3)
-			w.must(w.increase(1))
+			w.Must(w.increase(1))
 			want(w, "the nodes", len(w.settle(set)), 4)
 			want(w, "the VMs that Azure ended", set.Ended, nil)
 		})
@@ -84,14 +84,14 @@ func TestNoCapacityIsWrittenBelowVMsWhoseDeletionDoesNotShow(t *testing.T) {
 		set := w.add("a", 4)
 		w.start()
 		set.Stale = set.Snapshot()
-		w.must(w.remove(w.node(set, 0), w.node(set, 1)))
+		w.Must(w.remove(w.node(set, 0), w.node(set, 1)))
 		time.AfterFunc(3*time.Second, func() {
 			w.server.Edit(func(*fakeazure.State) {
 				w.wantCalls(fakeazure.Update, 0)
 				set.Stale = nil
 			})
 		})
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		w.wantHistory(set, 0, 4, 2, 3)
 	})
 }
@@ -100,7 +100,7 @@ func TestADeletionThatFailsLaterCountsAgain(t *testing.T) {
 	run(t, func(w *world) {
 		set := w.add("a", 3)
 		w.start()
-		w.must(w.remove(w.node(set, 0)))
+		w.Must(w.remove(w.node(set, 0)))
 		w.loop()
 		w.wantTarget(2)
 		set.VMs[0].State = "Failed"
@@ -122,7 +122,7 @@ func TestFailedVMsThatTheCapacityLeavesOut(t *testing.T) {
 		w.start()
 		w.wantTarget(3)
 		want(w, "the maximum", w.group("a").MaxSize(), 9)
-		w.must(w.remove(w.wantFailures(soldOut)...))
+		w.Must(w.remove(w.wantFailures(soldOut)...))
 		w.loop()
 		w.wantTarget(2)
 	})
@@ -133,7 +133,7 @@ func TestABatchMayNotPassTheMinimum(t *testing.T) {
 		set := w.add("a", 3)
 		set.Tag("min", "2")
 		w.start()
-		wantError(w.T, w.remove(w.node(set, 0), w.node(set, 1)), "minimum of 2")
+		w.WantError(w.remove(w.node(set, 0), w.node(set, 1)), "minimum of 2")
 		w.wantCalls(fakeazure.Delete, 0)
 	})
 }
@@ -143,7 +143,7 @@ func TestAVMThatGoesFirstDoesNotFailTheBatch(t *testing.T) {
 		w.start()
 		survivor := w.node(set, 2)
 		w.before(fakeazure.Delete, func() { set.Evict(set.VMs[0]) })
-		w.must(w.remove(w.node(set, 0), w.node(set, 1)))
+		w.Must(w.remove(w.node(set, 0), w.node(set, 1)))
 		w.wantTarget(1)
 		want(w, "the node that stays", w.settle(set)[0], survivor)
 		w.wantHistory(set, 0, 3, 2, 1)
@@ -154,7 +154,7 @@ func TestAPreemptedDeletionIsSentOnceMore(t *testing.T) {
 	run(t, func(w *world) {
 		set := w.add("a", 2)
 		w.start()
-		w.must(w.remove(w.node(set, 0)))
+		w.Must(w.remove(w.node(set, 0)))
 		for range 3 {
 			set.EndOperations(preempted)
 			w.loop()
@@ -169,9 +169,9 @@ func TestForceIsDroppedWhereAzureRefusesIt(t *testing.T) {
 		w.Setenv("AZURE_ENABLE_FORCE_DELETE", "true")
 		set := w.add("a", 2)
 		w.start()
-		w.must(w.remove(w.node(set, 0)))
+		w.Must(w.remove(w.node(set, 0)))
 		w.fail(fakeazure.Delete, 1, fakeazure.Fault{Status: http.StatusConflict, Code: "OperationNotAllowed"})
-		w.must(w.remove(w.node(set, 1)))
+		w.Must(w.remove(w.node(set, 1)))
 		var forced []string
 		for _, call := range w.calls(fakeazure.Delete) {
 			forced = append(forced, call.URL.Query().Get("forceDeletion"))
@@ -185,7 +185,7 @@ func TestAScaleSetThatLosesItsTagsIsLeftAlone(t *testing.T) {
 		set := w.add("a", 1)
 		w.start()
 		set.Tag("scaled", "no")
-		wantError(w.T, w.remove(w.node(set, 0)), "lacks the tags")
+		w.WantError(w.remove(w.node(set, 0)), "lacks the tags")
 		w.wantHistory(set, 0, 1)
 	})
 }
@@ -196,8 +196,8 @@ func TestANodeWithoutProviderIDIsNamedAndSpared(t *testing.T) {
 		w.start()
 		w.after(time.Minute)
 		w.after(time.Minute)
-		w.wantLogged("node a00000a has no provider ID", 1)
-		wantError(w.T, w.remove(cloudprovider.Instance{ID: set.VMs[10].ProviderID()}.Node()), "may be node a00000a")
+		w.WantLogged(1, "node a00000a has no provider ID")
+		w.WantError(w.remove(cloudprovider.Instance{ID: set.VMs[10].ProviderID()}.Node()), "may be node a00000a")
 	})
 }
 
@@ -206,7 +206,7 @@ func TestAVMWithoutAnOSProfileIsSparedByItsHostName(t *testing.T) {
 		set.VMs[0].Specialized = true
 		w.node(set, 0).Spec.ProviderID = ""
 		w.start()
-		wantError(w.T, w.remove(cloudprovider.Instance{ID: set.VMs[0].ProviderID()}.Node()), "may be node a000000")
+		w.WantError(w.remove(cloudprovider.Instance{ID: set.VMs[0].ProviderID()}.Node()), "may be node a000000")
 		w.wantHistory(set, 0, 1)
 	})
 }
@@ -216,12 +216,12 @@ func TestADeallocatedVMWithoutANodeCanBeRemoved(t *testing.T) {
 		set := w.add("a", 1)
 		set.Properties.Overprovision = new(true)
 		set.VMs[0].Power = "deallocated"
-		w.must(w.nodes.Delete(w.node(set, 0)))
+		w.Must(w.Store.Delete(w.node(set, 0)))
 		w.start()
 		w.loop()
-		w.wantLogged("deallocated VMs", 1)
-		w.wantLogged("overprovision is on", 1)
-		w.must(w.remove(w.instances()[0].Node()))
+		w.WantLogged(1, "deallocated VMs")
+		w.WantLogged(1, "overprovision is on")
+		w.Must(w.remove(w.instances()[0].Node()))
 		w.wantHistory(set, 0, 1, 0)
 	})
 }

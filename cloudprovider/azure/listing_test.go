@@ -13,6 +13,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/azure/fakeazure"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 )
 
 func (w *world) wantGroups(groups ...string) {
@@ -41,27 +42,28 @@ func TestSelection(t *testing.T) {
 		w.options.AutoDiscoverySpecs = []string{"label:SCALED=yes,min=1,max=5", "label:team=ml,min=0,max=8"}
 		w.start()
 		w.wantGroups("NAMED 0:3", "both 2:4", "defaults 1:5", "missing 0:0")
-		w.wantLogged("every --node-group-auto-discovery", 1)
-		w.wantLogged("is left out", 2)
-		w.wantLogged("is missing", 1)
-		w.must(w.group("NAMED").IncreaseSize(w.ctx, 1))
+		w.WantLogged(1, "every --node-group-auto-discovery")
+		w.WantLogged(2, "is left out")
+		w.WantLogged(1, "is missing")
+		w.Must(w.group("NAMED").IncreaseSize(w.Ctx, 1))
 
 		w.options.NodeGroupSpecs = nil
 		w.options.AutoDiscoverySpecs = []string{"label:min=1,max=5"}
 		w.start()
 		w.wantGroups()
-		w.wantLogged("No scale set is selected", 1)
+		w.WantLogged(1, "No scale set is selected")
 	})
 }
 
 func TestBadFlagsAreFatal(t *testing.T) {
+	w := providertest.New(t, 0)
 	for _, flag := range []string{"asg:a=b", "a=b", "label:", "label:a", "label:=b", "label:a=b:c", "label:a=b,min=-1", "label:a=b,max=x"} {
 		_, err := parseSelection(nil, []string{flag})
-		wantError(t, err, flag)
+		w.WantError(err, flag)
 	}
 	for _, flag := range []string{"2:1:a", "1:2", "0:1:pool/Standard_D2s_v5"} {
 		_, err := parseSelection([]string{flag}, nil)
-		wantError(t, err, flag)
+		w.WantError(err, flag)
 	}
 }
 
@@ -74,7 +76,7 @@ func TestProviderIDsMatchInAnySpelling(t *testing.T) {
 		set.VMs[1].ComputerName = "renamed"
 		w.start()
 		want(w, "the instances", w.instances(), []cloudprovider.Instance{{ID: first.Spec.ProviderID}, {ID: second.Spec.ProviderID}})
-		w.must(w.remove(second))
+		w.Must(w.remove(second))
 		want(w, "the nodes", w.settle(set), []*corev1.Node{first})
 	})
 }
@@ -89,7 +91,7 @@ func TestFailuresOfVMs(t *testing.T) {
 			vm.State = "Failed"
 			vm.Failure = "OSProvisioningTimedOut"
 			if i >= 2 {
-				w.must(w.nodes.Delete(w.node(set, i)))
+				w.Must(w.Store.Delete(w.node(set, i)))
 			}
 		}
 		set.VMs[0].Power = "stopped" // the first two have Nodes
@@ -122,7 +124,7 @@ func TestAnUpdatingVMKeepsItsState(t *testing.T) {
 
 func TestAnEvictionShowsSoonAfterTheNodeIsLost(t *testing.T) {
 	for name, lose := range map[string]func(*world, *corev1.Node){
-		"deleted": func(w *world, node *corev1.Node) { w.must(w.nodes.Delete(node)) },
+		"deleted": func(w *world, node *corev1.Node) { w.Must(w.Store.Delete(node)) },
 		"unready": func(_ *world, node *corev1.Node) { node.Status.Conditions[0].Status = corev1.ConditionUnknown },
 	} {
 		runNamed(t, name, func(w *world) {
@@ -182,13 +184,13 @@ func TestOneBadScaleSetAffectsOnlyItself(t *testing.T) {
 		want(w, "the time of the next loop", time.Since(began), 10*time.Second)
 		w.wantTarget(3)
 		for id, cause := range map[string]string{"no-capacity": "no capacity", "refused": "AuthorizationFailed", "silent": "deadline"} {
-			_, err := w.group(id).TargetSize(w.ctx)
-			wantError(w.T, err, cause)
+			_, err := w.group(id).TargetSize(w.Ctx)
+			w.WantError(err, cause)
 		}
 		w.Intercept = nil
 		w.after(5 * time.Minute)
-		_, err := w.group("silent").TargetSize(w.ctx)
-		w.must(err)
+		_, err := w.group("silent").TargetSize(w.Ctx)
+		w.Must(err)
 	})
 }
 
@@ -203,7 +205,7 @@ func TestAFlexibleSetDeletesOnlyVMsThatNameIt(t *testing.T) {
 		w.fail(fakeazure.ListVMs, -1, fakeazure.Fault{Body: `{"value": [{"id": "/vm/unsure", "name": "unsure"}]}`})
 		w.start()
 		want(w, "the instances", w.instances(), []cloudprovider.Instance{{ID: "azure:///vm/unsure"}})
-		wantError(w.T, w.remove(w.instances()[0].Node()), "may belong to another cluster")
+		w.WantError(w.remove(w.instances()[0].Node()), "may belong to another cluster")
 	})
 }
 
@@ -243,7 +245,7 @@ func TestRetryAfterHoldsForAllGroups(t *testing.T) {
 			calls := len(w.Calls)
 			w.after(time.Minute)
 			w.wantTarget(1)
-			wantError(w.T, w.group("b").IncreaseSize(w.ctx, 1), "held back")
+			w.WantError(w.group("b").IncreaseSize(w.Ctx, 1), "held back")
 			want(w, "the calls", len(w.Calls), calls)
 			w.after(time.Minute)
 			w.wantTarget(2)
@@ -258,13 +260,13 @@ func TestThrottledWrites(t *testing.T) {
 		w.start()
 		began := time.Now()
 		w.fail(fakeazure.Update, 1, fakeazure.Fault{Status: http.StatusTooManyRequests, RetryAfter: "3"})
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		want(w, "the wait", time.Since(began), 3*time.Second)
 
 		w.fail(fakeazure.Update, 1, fakeazure.Fault{Status: http.StatusTooManyRequests, RetryAfter: "60"})
-		wantError(w.T, w.group("b").IncreaseSize(w.ctx, 1), "HTTP 429")
+		w.WantError(w.group("b").IncreaseSize(w.Ctx, 1), "HTTP 429")
 		err := w.remove(w.node(set, 0))
-		wantError(w.T, err, "held back")
+		w.WantError(err, "held back")
 		want(w, "an unknown outcome", errors.Is(err, cloudprovider.ErrUnknownOutcome), false)
 		w.wantHistory(set, 0, 1, 2)
 	})
@@ -275,10 +277,10 @@ func TestLinksToOtherHostsAreNotFollowed(t *testing.T) {
 		w.add("a", 1)
 		w.start()
 		w.LinkHost = "127.0.0.2:1"
-		w.must(w.increase(2))
+		w.Must(w.increase(2))
 		w.loop()
-		_, err := w.group("a").TargetSize(w.ctx)
-		wantError(w.T, err, "leads away")
+		_, err := w.group("a").TargetSize(w.Ctx)
+		w.WantError(err, "leads away")
 		for _, call := range w.Calls {
 			want(w, "the host of "+call.Name, call.URL.Host, "127.0.0.1:1")
 		}
@@ -289,8 +291,8 @@ func TestNothingIsSentPastTheFence(t *testing.T) {
 	run(t, func(w *world) {
 		w.options.Fence = func() error { return errors.New("the lease is lost") }
 		provider, err := w.build()
-		w.must(err)
-		wantError(w.T, provider.Refresh(w.ctx), "the lease is lost")
+		w.Must(err)
+		w.WantError(provider.Refresh(w.Ctx), "the lease is lost")
 		want(w, "the calls", len(w.Calls), 0)
 	})
 }

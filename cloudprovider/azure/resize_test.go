@@ -20,7 +20,7 @@ func TestAnIncreaseAddsToTheCurrentCapacity(t *testing.T) {
 		w.start()
 		w.grow(set, 4)
 		w.before(fakeazure.Update, func() { set.Resize(6) })
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		w.wantHistory(set, 0, 1, 4, 6, 7)
 		want(w, "the request", w.Calls[len(w.Calls)-1].Body, `{"sku":{"capacity":7}}`)
 	})
@@ -32,8 +32,8 @@ func TestNothingIsWrittenWithoutARead(t *testing.T) {
 			set := w.add("a", 1)
 			w.start()
 			w.fail(call, -1, fakeazure.Fault{Status: http.StatusInternalServerError, Code: "InternalExecutionError"})
-			wantError(w.T, w.increase(1), "InternalExecutionError")
-			wantError(w.T, w.remove(w.node(set, 0)), "InternalExecutionError")
+			w.WantError(w.increase(1), "InternalExecutionError")
+			w.WantError(w.remove(w.node(set, 0)), "InternalExecutionError")
 			w.wantHistory(set, 0, 1)
 		})
 	}
@@ -45,9 +45,9 @@ func TestAStaleReadIsNoBaseForAWrite(t *testing.T) {
 		w.start()
 		set.Stale = set.Snapshot()
 		w.grow(set, 5)
-		wantError(w.T, w.increase(1), "PreconditionFailed")
+		w.WantError(w.increase(1), "PreconditionFailed")
 		set.Stale = nil
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		w.wantHistory(set, 0, 1, 5, 6)
 	})
 }
@@ -59,7 +59,7 @@ func TestACapacityBelowTheVMsIsDistrusted(t *testing.T) {
 		w.start()
 		w.wantTarget(3)
 		want(w, "the maximum", w.group("a").MaxSize(), 3)
-		wantError(w.T, w.increase(1), "a capacity of 0, but 3 VMs")
+		w.WantError(w.increase(1), "a capacity of 0, but 3 VMs")
 		w.wantCalls(fakeazure.Update, 0)
 		set.Stale = nil
 		w.loop()
@@ -77,7 +77,7 @@ func TestAnOrderIsNeverAddedTwice(t *testing.T) {
 			set := w.add("a", 1)
 			w.start()
 			w.fail(fakeazure.Update, 1, fault)
-			w.must(w.increase(2))
+			w.Must(w.increase(2))
 			w.loop()
 			w.wantTarget(3)
 			w.wantHistory(set, 0, 1, 3)
@@ -104,7 +104,7 @@ func TestRefusalsAreClassified(t *testing.T) {
 			w.start()
 			w.fail(fakeazure.Update, -1, test.fault)
 			err := w.increase(1)
-			wantError(w.T, err, test.fault.Message)
+			w.WantError(err, test.fault.Message)
 			failure, _ := errors.AsType[*cloudprovider.Failure](err)
 			want(w, "the class of "+test.fault.Code, orZero(failure).Class, test.want)
 			w.wantTarget(1)
@@ -117,10 +117,10 @@ func TestFailedVMsShowInTheNextLoopAndAreDeletedByName(t *testing.T) {
 	inBothModes(t, 1, func(w *world, set *fakeazure.Set) {
 		set.Failure = "ZonalAllocationFailed"
 		w.start()
-		w.must(w.increase(2))
+		w.Must(w.increase(2))
 		w.settle(set)
 		w.loop()
-		w.must(w.remove(w.wantFailures(soldOut, soldOut)...))
+		w.Must(w.remove(w.wantFailures(soldOut, soldOut)...))
 		w.settle(set)
 		w.loop()
 		w.wantFailures()
@@ -137,7 +137,7 @@ func TestAFailedOperationIsPutOnTheShortfall(t *testing.T) {
 			set.Failure = "ZonalAllocationFailed"
 			set.LateVMs = true
 			w.start()
-			w.must(w.increase(2))
+			w.Must(w.increase(2))
 			w.settle(set)
 			if restart {
 				w.start()
@@ -145,7 +145,7 @@ func TestAFailedOperationIsPutOnTheShortfall(t *testing.T) {
 			} else {
 				w.after(time.Second)
 			}
-			w.must(w.remove(w.wantFailures(soldOut, soldOut)...))
+			w.Must(w.remove(w.wantFailures(soldOut, soldOut)...))
 			w.wantTarget(1)
 			w.wantHistory(set, 0, 1, 3, 1)
 		})
@@ -166,7 +166,7 @@ func TestOnlyTheOperationsOwnErrorIsAFailure(t *testing.T) {
 		runNamed(t, name, func(w *world) {
 			set := w.add("a", 0)
 			w.start()
-			w.must(w.increase(1))
+			w.Must(w.increase(1))
 			end(w, set)
 			w.loop()
 			w.wantCalls(fakeazure.Poll, 1)
@@ -180,12 +180,12 @@ func TestCreatingVMsAreWithdrawnOnlyByName(t *testing.T) {
 	run(t, func(w *world) {
 		set := w.add("a", 1)
 		w.start()
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		w.loop()
-		wantError(w.T, w.group("a").DecreaseTargetSize(w.ctx, -1), "2 machines exist")
+		w.WantError(w.group("a").DecreaseTargetSize(w.Ctx, -1), "2 machines exist")
 		creating := w.instances()[1]
 		want(w, "the new instance", creating, cloudprovider.Instance{ID: set.VMs[1].ProviderID(), State: cloudprovider.InstanceCreating})
-		w.must(w.remove(creating.Node()))
+		w.Must(w.remove(creating.Node()))
 		w.wantHistory(set, 0, 1, 2, 1)
 		want(w, "the deletion", w.calls(fakeazure.Delete)[0].Body, `{"instanceIds":["1"]}`)
 	})
@@ -220,10 +220,10 @@ func TestAWithdrawalNeverCostsAVM(t *testing.T) {
 			set := w.add("a", 1)
 			set.LateVMs = true
 			w.start()
-			w.must(w.increase(2))
+			w.Must(w.increase(2))
 			w.loop()
 			prepare(w, set)
-			wantError(w.T, w.group("a").DecreaseTargetSize(w.ctx, -2), reason)
+			w.WantError(w.group("a").DecreaseTargetSize(w.Ctx, -2), reason)
 			want(w, "the VMs that Azure ended", set.Ended, nil)
 			want(w, "that the order stands", set.Capacity() >= 3, true)
 		})

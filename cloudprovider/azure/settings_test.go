@@ -41,7 +41,7 @@ func TestTheFileAndTheEnvironment(t *testing.T) {
 		t.Setenv("ARM_TENANT_ID", "")
 		t.Setenv("AZURE_CLIENT_ID", "later\n")
 		s, err := readSettings(writeFile(t, content))
-		w.must(err)
+		w.Must(err)
 		want(w, "the texts", []string{s.resourceGroup, s.identity.tenant, s.identity.client, s.identity.secret, s.identity.userAssignedID},
 			[]string{"nodes", "from-file", "later", fakeazure.Secret, ""})
 		want(w, "the lifetimes", []time.Duration{s.setsLifetime, s.machinesLifetime}, []time.Duration{30 * time.Second, 5 * time.Minute})
@@ -72,12 +72,12 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		{"{}", "ARM_CLOUD=AzureStackCloud", "AZURE_ENVIRONMENT_FILEPATH"},
 	} {
 		runNamed(t, test.want, func(w *world) {
-			w.options.CloudConfig = writeFile(w.T, test.file)
+			w.options.CloudConfig = writeFile(w.TB, test.file)
 			if name, value, set := strings.Cut(test.variable, "="); set {
 				w.Setenv(name, value)
 			}
 			_, err := w.build()
-			wantError(w.T, err, test.want)
+			w.WantError(err, test.want)
 			if err != nil && strings.Contains(err.Error(), "hunter2") {
 				w.Errorf("the error has the secret: %v", err)
 			}
@@ -97,17 +97,17 @@ func TestEndpoints(t *testing.T) {
 		"AzureStackCloud":        "https://login.example/ https://arm.example/",
 	} {
 		got, err := settings{cloud: name}.endpoints()
-		w.must(err)
+		w.Must(err)
 		want(w, name, got.ActiveDirectoryAuthorityHost+" "+got.Services[cloud.ResourceManager].Endpoint, wanted)
 	}
 }
 
 func certificateFile(w *world) string {
 	key, err := rsa.GenerateKey(rand.Reader, 1024)
-	w.must(err)
+	w.Must(err)
 	certificate, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, key.Public(), key)
-	w.must(err)
-	return writeFile(w.T, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}))+
+	w.Must(err)
+	return writeFile(w.TB, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}))+
 		string(pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)})))
 }
 
@@ -123,10 +123,10 @@ func TestCredentials(t *testing.T) {
 		"client_secret=" + fakeazure.Secret: func(*world) {},
 		"client_assertion=projected": func(w *world) {
 			managed(w, "")
-			w.Setenv("AZURE_FEDERATED_TOKEN_FILE", writeFile(w.T, "projected"))
+			w.Setenv("AZURE_FEDERATED_TOKEN_FILE", writeFile(w.TB, "projected"))
 		},
 		"client_assertion=switched": func(w *world) {
-			w.configure(`"useWorkloadIdentityExtension": true, "aadFederatedTokenFile": "` + writeFile(w.T, "switched") + `",`)
+			w.configure(`"useWorkloadIdentityExtension": true, "aadFederatedTokenFile": "` + writeFile(w.TB, "switched") + `",`)
 		},
 		"client_assertion=eyJ": func(w *world) {
 			w.Setenv("ARM_CLIENT_SECRET", "")
@@ -156,7 +156,7 @@ func TestTheSubscriptionComesFromInstanceMetadata(t *testing.T) {
 		w.wantTarget(1)
 		w.fail(fakeazure.Metadata, -1, fakeazure.Fault{Hang: true})
 		_, err := w.build()
-		wantError(w.T, err, "ARM_SUBSCRIPTION_ID")
+		w.WantError(err, "ARM_SUBSCRIPTION_ID")
 	})
 }
 

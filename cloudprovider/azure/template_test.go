@@ -21,8 +21,8 @@ import (
 
 func (w *world) template() *corev1.Node {
 	w.Helper()
-	template, err := w.group("a").TemplateNodeInfo(w.ctx)
-	w.must(err)
+	template, err := w.group("a").TemplateNodeInfo(w.Ctx)
+	w.Must(err)
 	return template.Node
 }
 
@@ -76,7 +76,7 @@ func TestAnIdentityThatMayNotListSizesScalesFromZero(t *testing.T) {
 				w.after(time.Minute)
 			}
 			w.wantShape(shape)
-			w.wantLogged("sizes cannot be listed", 1)
+			w.WantLogged(1, "sizes cannot be listed")
 			w.wantCalls(fakeazure.ListSKUs, 2)
 		})
 	}
@@ -87,7 +87,7 @@ func TestAnUnknownSize(t *testing.T) {
 		set := w.add("a", 0)
 		set.SKU.Name = new("Standard_New")
 		w.start()
-		_, err := w.group("a").TemplateNodeInfo(w.ctx)
+		_, err := w.group("a").TemplateNodeInfo(w.Ctx)
 		want(w, "no template", errors.Is(err, cloudprovider.ErrNoTemplate), true)
 
 		set.Tag(tagPrefix+"resources_cpu", "3")
@@ -153,8 +153,8 @@ func TestLabelsTaintsAndResources(t *testing.T) {
 			"topology.kubernetes.io/zone": "westeurope-2", "failure-domain.beta.kubernetes.io/zone": "westeurope-2",
 			"topology.disk.csi.azure.com/zone": "westeurope-2",
 		})
-		w.wantLogged("A tag is skipped", 2)
-		w.wantLogged("spans zones", 1)
+		w.WantLogged(2, "A tag is skipped")
+		w.WantLogged(1, "spans zones")
 
 		set.Zones = nil
 		w.Setenv("AZURE_ENABLE_LABEL_PREDICTIONS_ON_TEMPLATE", "false")
@@ -172,12 +172,12 @@ func TestOptionsInTags(t *testing.T) {
 		set := w.add("a", 1)
 		set.Tag(strings.ToUpper(tagPrefix)+"autoscaling-options_scaleDownUnneededTime", "1H")
 		w.start()
-		options, err := w.group("a").(cloudprovider.ConfigurableGroup).Options(w.ctx, config.Group{UnreadyTime: time.Minute})
-		w.must(err)
+		options, err := w.group("a").(cloudprovider.ConfigurableGroup).Options(w.Ctx, config.Group{UnreadyTime: time.Minute})
+		w.Must(err)
 		want(w, "the options", options, config.Group{UnneededTime: time.Hour, UnreadyTime: time.Minute})
 
 		set.Tag(tagPrefix+"autoscaling-options_scaledownunreadytime", "1 day")
-		wantError(w.T, w.remove(w.node(set, 0)), "scaledownunreadytime is corrected")
+		w.WantError(w.remove(w.node(set, 0)), "scaledownunreadytime is corrected")
 	})
 }
 
@@ -189,14 +189,14 @@ func TestMixOfSizesHasThePriceOfTheDearestUntilThatIsStale(t *testing.T) {
 		}
 		w.start()
 		pricer, node, from := w.provider.(cloudprovider.Pricer), w.template(), time.Now()
-		price, err := pricer.NodePrice(w.ctx, node, from, from.Add(time.Hour))
-		w.must(err)
+		price, err := pricer.NodePrice(w.Ctx, node, from, from.Add(time.Hour))
+		w.Must(err)
 		want(w, "the price", price, 16)
 
 		w.Prices = nil
 		time.Sleep(oldestPrice + time.Minute)
-		_, err = pricer.NodePrice(w.ctx, node, from, from.Add(time.Hour))
-		wantError(w.T, err, "has not been read for a day")
+		_, err = pricer.NodePrice(w.Ctx, node, from, from.Add(time.Hour))
+		w.WantError(err, "has not been read for a day")
 	})
 }
 
@@ -218,18 +218,18 @@ func TestPrices(t *testing.T) {
 		node := w.template().DeepCopy()
 		for name, wanted := range map[string]float64{"template-node-for-a": 2, "template-node-for-b": 8, "any": 8} {
 			node.Name = name
-			price, err := pricer.NodePrice(w.ctx, node, from, to)
-			w.must(err)
+			price, err := pricer.NodePrice(w.Ctx, node, from, to)
+			w.Must(err)
 			want(w, "the price of "+name, price, wanted)
 		}
 		node.Name = "template-node-for-c"
-		_, err := pricer.NodePrice(w.ctx, node, from, to)
-		wantError(w.T, err, "no list price")
+		_, err := pricer.NodePrice(w.Ctx, node, from, to)
+		w.WantError(err, "no list price")
 
 		requests := corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}}
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: requests}}}}
-		price, err := pricer.PodPrice(w.ctx, pod, from, to)
-		w.must(err)
+		price, err := pricer.PodPrice(w.Ctx, pod, from, to)
+		w.Must(err)
 		want(w, "the pod's price", price, 1)
 		w.wantCalls(fakeazure.Prices, 3)
 		want(w, "the credentials sent", w.calls(fakeazure.Prices)[0].Header.Get("Authorization"), "")

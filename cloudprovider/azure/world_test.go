@@ -1,7 +1,6 @@
 package azure
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,15 +9,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/azure/fakeazure"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 )
 
 // address is never dialled, since requests reach the fake through memory.
@@ -26,22 +21,19 @@ const address = "https://127.0.0.1:1"
 
 // world is the real SDK and a fake account. Tests change the account only while the provider is idle.
 type world struct {
-	*testing.T
+	*providertest.Case
 	*fakeazure.State
 	server   *fakeazure.Server
-	ctx      context.Context
-	nodes    toolscache.Indexer
 	joined   map[*fakeazure.VM]*corev1.Node
 	options  cloudprovider.Options
 	provider cloudprovider.CloudProvider
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{T: t, server: fakeazure.New(), nodes: toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, nil)}
+	w := &world{Case: providertest.New(t, 5), server: fakeazure.New()}
 	w.joined = map[*fakeazure.VM]*corev1.Node{}
 	w.server.Edit(func(s *fakeazure.State) { w.State = s })
-	w.ctx = klog.NewContext(t.Context(), ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true))))
-	w.options = cloudprovider.Options{Nodes: corelisters.NewNodeLister(w.nodes), AutoDiscoverySpecs: []string{"label:scaled=yes"}}
+	w.options = cloudprovider.Options{Nodes: w.Lister(), AutoDiscoverySpecs: []string{"label:scaled=yes"}}
 	fakeazure.Isolate(t, address)
 	w.configure("")
 	w.AddSize("Standard_D2s_v5", "vCPUs=2", "MemoryGB=8")
@@ -61,7 +53,7 @@ func inBothModes(t *testing.T, nodes int, test func(*world, *fakeazure.Set)) {
 	runNamed(t, "Flexible", func(w *world) { test(w, w.addFlexible("a", nodes)) })
 }
 
-func writeFile(t *testing.T, content string) string {
+func writeFile(t testing.TB, content string) string {
 	path := filepath.Join(t.TempDir(), "file")
 	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
@@ -71,7 +63,7 @@ func writeFile(t *testing.T, content string) string {
 
 // configure writes a cloud-config with more keys, each followed by a comma.
 func (w *world) configure(more string) {
-	w.options.CloudConfig = writeFile(w.T, "{"+more+`"resourceManagerEndpoint": "`+address+`"}`)
+	w.options.CloudConfig = writeFile(w.TB, "{"+more+`"resourceManagerEndpoint": "`+address+`"}`)
 }
 
 func (w *world) add(name string, nodes int) *fakeazure.Set {
@@ -100,7 +92,7 @@ func (w *world) settle(set *fakeazure.Set) (nodes []*corev1.Node) {
 	w.server.Edit(func(*fakeazure.State) {
 		for _, vm := range set.VMs {
 			if vm.State == "Deleting" && w.joined[vm] != nil {
-				w.must(w.nodes.Delete(w.joined[vm]))
+				w.Must(w.Store.Delete(w.joined[vm]))
 			}
 		}
 		set.Settle()
@@ -110,7 +102,7 @@ func (w *world) settle(set *fakeazure.Set) (nodes []*corev1.Node) {
 				node.Name = strings.ToLower(vm.ComputerName)
 				node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 				w.joined[vm] = node
-				w.must(w.nodes.Add(node))
+				w.Must(w.Store.Add(node))
 			}
 			if node := w.joined[vm]; node != nil {
 				nodes = append(nodes, node)
@@ -124,22 +116,22 @@ func (w *world) node(set *fakeazure.Set, i int) *corev1.Node { return w.joined[s
 
 func (w *world) build() (cloudprovider.CloudProvider, error) {
 	net := network{transport: w.server, subscriptionURL: address + "/metadata", pricesURL: address + "/prices"}
-	return newProvider(w.ctx, w.options, net)
+	return newProvider(w.Ctx, w.options, net)
 }
 
 func (w *world) start() {
 	w.Helper()
 	provider, err := w.build()
-	w.must(err)
+	w.Must(err)
 	w.provider = provider
-	w.Cleanup(func() { _ = provider.(cloudprovider.Closer).Close(w.ctx) })
+	w.Cleanup(func() { _ = provider.(cloudprovider.Closer).Close(w.Ctx) })
 	w.after(0)
 }
 
 func (w *world) after(d time.Duration) {
 	w.Helper()
 	time.Sleep(d)
-	w.must(w.provider.Refresh(w.ctx))
+	w.Must(w.provider.Refresh(w.Ctx))
 	synctest.Wait()
 }
 
@@ -148,56 +140,26 @@ func (w *world) loop() {
 	w.after(10 * time.Second)
 }
 
-func (w *world) must(err error) {
+// want is Equal for values whose type the compiler checks.
+func want[T any](w *world, what string, got, wanted T) {
 	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
+	w.Equal(what, got, wanted)
 }
 
-func wantError(t *testing.T, err error, part string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), part) {
-		t.Errorf("got error %v, want one with %q", err, part)
-	}
-}
-
-func want[T any](w *world, what string, got, want T) {
-	w.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		w.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func (w *world) group(id string) cloudprovider.NodeGroup {
-	w.Helper()
-	groups := w.provider.NodeGroups()
-	i := slices.IndexFunc(groups, func(g cloudprovider.NodeGroup) bool { return g.ID() == id })
-	if i < 0 {
-		w.Fatalf("there is no group %s", id)
-	}
-	return groups[i]
-}
+func (w *world) group(id string) cloudprovider.NodeGroup { return w.GroupIn(w.provider, id) }
 
 // These act on the group a.
 
-func (w *world) increase(n int) error { return w.group("a").IncreaseSize(w.ctx, n) }
+func (w *world) increase(n int) error { return w.group("a").IncreaseSize(w.Ctx, n) }
 
-func (w *world) remove(nodes ...*corev1.Node) error { return w.group("a").DeleteNodes(w.ctx, nodes) }
+func (w *world) remove(nodes ...*corev1.Node) error { return w.group("a").DeleteNodes(w.Ctx, nodes) }
 
 func (w *world) wantTarget(n int) {
 	w.Helper()
-	target, err := w.group("a").TargetSize(w.ctx)
-	w.must(err)
-	want(w, "the target", target, n)
+	want(w, "the target", w.TargetOf(w.group("a")), n)
 }
 
-func (w *world) instances() []cloudprovider.Instance {
-	w.Helper()
-	instances, err := w.group("a").Instances(w.ctx)
-	w.must(err)
-	return instances
-}
+func (w *world) instances() []cloudprovider.Instance { return w.InstancesOf(w.group("a")) }
 
 func (w *world) failures() (failures []string, nodes []*corev1.Node) {
 	w.Helper()
@@ -253,10 +215,4 @@ func (w *world) before(name string, change func()) {
 		}
 		return fakeazure.Fault{}
 	}
-}
-
-func (w *world) wantLogged(part string, times int) {
-	w.Helper()
-	log := klog.FromContext(w.ctx).GetSink().(ktesting.Underlier).GetBuffer().String()
-	want(w, "the log lines with "+part, strings.Count(log, part), times)
 }

@@ -45,7 +45,7 @@ func (c *controllers) Settle(name string) []*corev1.Node {
 		victim := members[max(slices.IndexFunc(members, func(m address) bool { return slices.Contains(c.marked(), m.name) }), 0)]
 		c.remove(victim)
 		if node, err := c.options.Nodes.Get(victim.name); err == nil {
-			c.must(c.nodes.Delete(node))
+			c.Must(c.Store.Delete(node))
 		}
 	}
 	for len(c.machinesIn(g)) < c.replicas(g) {
@@ -74,7 +74,7 @@ func (c *controllers) AddLookalike(name string) (untouched func() bool) {
 	c.namespace = "other"
 	defer func() { c.namespace = "default" }()
 	g, nodes := c.add(c.resource, name, 1)
-	c.must(c.nodes.Delete(nodes[0]))
+	c.Must(c.Store.Delete(nodes[0]))
 	return func() bool { return c.replicas(g) == 1 && len(c.marked()) == 0 }
 }
 

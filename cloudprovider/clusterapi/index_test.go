@@ -73,7 +73,7 @@ func TestANodeThatJoinsBeforeItsNodeRefCountsOnce(t *testing.T) {
 		pointTo(w.register("by-annotation", "cloud://2"), second)
 		w.refresh()
 		want(w, "instances", w.instances(g), []cloudprovider.Instance{{ID: "cloud://1"}, {ID: "cloud://2"}})
-		w.wantError(w.deleteNodes(g, unregistered), "node by-id")
+		w.WantError(w.deleteNodes(g, unregistered), "node by-id")
 		want(w, "marked", w.marked(), nil)
 	})
 }
@@ -123,9 +123,9 @@ func TestMachineStates(t *testing.T) {
 			want(w, "a replacement is awaited", len(w.instances(g)) == 2, c.deleting)
 			want(w, "place of the instance", w.placeOf(c.want.Node()), fmt.Sprint("a ", !c.deleting))
 			if c.noted {
-				w.wantLogged(1, "Machine m01", "oops")
+				w.WantLogged(1, "Machine m01", "oops")
 			}
-			w.must(w.deleteNodes(g, c.want.Node()))
+			w.Must(w.deleteNodes(g, c.want.Node()))
 			want(w, "replicas lowered", w.replicas(g) == 0, !c.deleting)
 		})
 	}
@@ -160,6 +160,6 @@ func TestAnInstanceIsGoneOnlyIfItsMachineWouldBeSeen(t *testing.T) {
 		} {
 			want(w, "place of "+node.Name, w.placeOf(node), place)
 		}
-		want(w, "log", w.log.String(), "")
+		want(w, "log", w.Logs(), "")
 	})
 }

@@ -13,7 +13,7 @@ func (w *world) addElsewhere(namespace, cluster string, size int) {
 	w.cluster = cluster
 	_, nodes := w.add(deployments, "theirs", size)
 	for _, node := range nodes {
-		w.must(w.nodes.Delete(node))
+		w.Must(w.Store.Delete(node))
 	}
 	w.namespace = "default"
 	w.cluster = "prod"
@@ -63,7 +63,7 @@ func TestAnotherClustersGroupIsLeftOut(t *testing.T) {
 			w.options.AutoDiscoverySpecs = strings.Fields(c.flags)
 			w.start()
 			want(w, name, w.ids(), c.groups)
-			w.wantLogged(1, "left out", "theirs", "cluster")
+			w.WantLogged(1, "left out", "theirs", "cluster")
 		})
 	}
 }
@@ -73,21 +73,21 @@ func TestTheOnlyClusterGrowsButShrinksOnlyOnceANodeShowsItToBeOurs(t *testing.T)
 		g, _ := w.add(deployments, "a", 0)
 		w.options.AutoDiscoverySpecs = nil
 		w.start()
-		w.must(w.group(g).IncreaseSize(w.ctx, 2))
+		w.Must(w.group(g).IncreaseSize(w.Ctx, 2))
 		w.addMachine(g)
 		w.refresh()
 		pending := w.instances(g)[0].Node()
-		w.wantError(w.deleteNodes(g, pending), "clusterName")
-		w.wantError(w.group(g).DecreaseTargetSize(w.ctx, -1), "clusterName")
+		w.WantError(w.deleteNodes(g, pending), "clusterName")
+		w.WantError(w.group(g).DecreaseTargetSize(w.Ctx, -1), "clusterName")
 		want(w, "replicas", w.replicas(g), 2)
 
 		node := w.boot(w.addMachine(g))
 		w.refresh()
-		w.must(w.deleteNodes(g, node))
+		w.Must(w.deleteNodes(g, node))
 		w.remove(w.machineOf(node))
-		w.must(w.nodes.Delete(node))
+		w.Must(w.Store.Delete(node))
 		w.refresh()
-		w.must(w.deleteNodes(g, pending))
+		w.Must(w.deleteNodes(g, pending))
 		want(w, "replicas once the only Node has left again", w.replicas(g), 0)
 	})
 }
@@ -107,7 +107,7 @@ func TestAMachineIsNotRemovedAsUnregisteredIfANodeHasItsName(t *testing.T) {
 				unregistered := []*corev1.Node{w.instances(g)[0].Node()}
 				w.register(name, providerID)
 				w.refresh()
-				w.wantError(w.deleteNodes(g, unregistered...), name)
+				w.WantError(w.deleteNodes(g, unregistered...), name)
 				want(w, "replicas", w.replicas(g), 1)
 				want(w, "marked", w.marked(), nil)
 			})

@@ -24,7 +24,7 @@ const managementKubeconfig = `{"kind": "Config", "apiVersion": "v1", "current-co
 
 func (w *world) writeCloudConfig(content string) {
 	w.options.CloudConfig = filepath.Join(w.TempDir(), "kubeconfig")
-	w.must(os.WriteFile(w.options.CloudConfig, []byte(content), 0o600))
+	w.Must(os.WriteFile(w.options.CloudConfig, []byte(content), 0o600))
 }
 
 func TestTheManagementClusterFollowsTheFlags(t *testing.T) {
@@ -67,8 +67,8 @@ func TestBadSettingsAreNamed(t *testing.T) {
 	} {
 		run(t, func(w *world) {
 			spoil(w)
-			_, err := w.NewProvider(w.ctx)
-			w.wantError(err, cause)
+			_, err := w.NewProvider(w.Ctx)
+			w.WantError(err, cause)
 		})
 	}
 }
@@ -85,7 +85,7 @@ func TestTheEnvironmentPicksGroupVersionAndArchitecture(t *testing.T) {
 		w.start()
 		want(w, "sizes", w.sizes(g), []int{0, 1, 3})
 		want(w, "architecture", w.template(g).Node.Labels["kubernetes.io/arch"], "arm64")
-		w.must(w.deleteNodes(g, nodes...))
+		w.Must(w.deleteNodes(g, nodes...))
 		want(w, "marked", w.read(w.machineOf(nodes[0])).GetAnnotations()["machine.example.com/delete-machine"] != "", true)
 		want(w, "other paths", slices.DeleteFunc(w.paths, func(p string) bool {
 			return strings.HasPrefix(p, "/apis/machine.example.com/v1")
@@ -115,7 +115,7 @@ func TestOneBadGroupIsReportedAndLeftOut(t *testing.T) {
 			want(w, "groups", w.ids(), []string{"MachineDeployment/default/good"})
 			want(w, "sizes", w.sizes(good), []int{1, 1, 1})
 			want(w, "its node", w.placeOf(nodes[0]), "none true")
-			w.wantLogged(1, "left out", "MachineDeployment/default/bad", cause)
+			w.WantLogged(1, "left out", "MachineDeployment/default/bad", cause)
 		})
 	}
 }
@@ -148,7 +148,7 @@ func TestDiscoveryJoinsTermsWithAndAndFlagsWithOr(t *testing.T) {
 			w.start()
 			want(w, "groups of "+flags, w.ids(), groups)
 			if groups == nil {
-				w.wantLogged(1, "No group is found")
+				w.WantLogged(1, "No group is found")
 			}
 			everywhere := flags == "" || strings.Count(flags, "namespace=") < strings.Count(flags, ":")
 			want(w, "cluster-wide reads of "+flags, slices.Contains(w.paths, "/apis/cluster.x-k8s.io/v1beta2/machines"), everywhere)
@@ -180,10 +180,10 @@ func TestARefreshFailsWhileAWatchDoes(t *testing.T) {
 			g, _ := w.add(deployments, "a", 1)
 			w.always(call, refuse(http.StatusForbidden))
 			var err error
-			w.provider, err = w.NewProvider(w.ctx)
-			w.must(err)
-			err = w.provider.Refresh(w.ctx)
-			w.wantError(err, named)
+			w.provider, err = w.NewProvider(w.Ctx)
+			w.Must(err)
+			err = w.provider.Refresh(w.Ctx)
+			w.WantError(err, named)
 			want(w, "seen as a missing permission", apierrors.IsForbidden(err), true)
 			w.always(call, nil)
 			w.refreshAfter(time.Minute)
@@ -201,9 +201,9 @@ func TestARefreshFailsWhileWatchesCannotConnect(t *testing.T) {
 		}
 		intercept(func(context.Context, func() *http.Response) (*http.Response, error) { return nil, syscall.ECONNREFUSED })
 		var err error
-		w.provider, err = w.NewProvider(w.ctx)
-		w.must(err)
-		w.wantError(w.provider.Refresh(w.ctx), "refuses connections")
+		w.provider, err = w.NewProvider(w.Ctx)
+		w.Must(err)
+		w.WantError(w.provider.Refresh(w.Ctx), "refuses connections")
 		intercept(nil)
 		w.refreshAfter(time.Minute)
 	})
@@ -219,15 +219,15 @@ func TestOptionsComeFromAnnotations(t *testing.T) {
 			w.annotate(g, fields{"cluster.x-k8s.io/autoscaling-options-" + name: value})
 		}
 		w.start()
-		options, err := w.group(g).(cloudprovider.ConfigurableGroup).Options(w.ctx, config.Group{
+		options, err := w.group(g).(cloudprovider.ConfigurableGroup).Options(w.Ctx, config.Group{
 			GPUUtilizationThreshold: 0.5, UnreadyTime: time.Hour, StartupTime: time.Minute,
 		})
-		w.must(err)
+		w.Must(err)
 		want(w, "options", options, config.Group{
 			UtilizationThreshold: 0.2, GPUUtilizationThreshold: 0.5,
 			UnneededTime: 90 * time.Minute, UnreadyTime: time.Hour, ProvisionTime: 20 * time.Minute, StartupTime: time.Minute,
 		})
-		w.wantLogged(1, "Scale-down of the group is on hold", "maxnodestartuptime")
+		w.WantLogged(1, "Scale-down of the group is on hold", "maxnodestartuptime")
 	})
 }
 
@@ -248,14 +248,14 @@ func TestAPausedGroupStaysListedAndKeepsItsSize(t *testing.T) {
 			want(w, "sizes with only rollouts held", w.sizes(g), []int{0, 2, 9})
 			w.edit(g, pause)
 			time.Sleep(time.Second)
-			w.wantError(w.deleteNodes(g, nodes[0]), "paused")
+			w.WantError(w.deleteNodes(g, nodes[0]), "paused")
 			w.refresh()
 			want(w, "sizes", w.sizes(g), []int{0, 2, 2})
-			w.wantError(w.checkRemoval(g, nodes[0]), "paused")
+			w.WantError(w.checkRemoval(g, nodes[0]), "paused")
 			want(w, "place", w.placeOf(nodes[0]), "a true")
-			w.wantError(w.group(g).IncreaseSize(w.ctx, 1), "paused")
+			w.WantError(w.group(g).IncreaseSize(w.Ctx, 1), "paused")
 			want(w, "replicas", w.replicas(g), 2)
-			w.wantLogged(1, "paused", "default/a")
+			w.WantLogged(1, "paused", "default/a")
 			w.annotate(g, fields{"cluster.x-k8s.io/paused": nil})
 			w.edit(g, fields{"status": nil})
 			w.refresh()
@@ -269,7 +269,7 @@ func TestNothingReachesAnotherManagementClusterThroughAClosedFence(t *testing.T)
 	w.options.Fence = func() error { return errors.New("the lease was lost") }
 	w.writeCloudConfig(managementKubeconfig)
 	p, err := w.NewProvider(t.Context())
-	w.must(err)
+	w.Must(err)
 	if err := p.Refresh(t.Context()); err == nil || !strings.Contains(err.Error(), "the lease was lost") {
 		t.Errorf("the refresh gave %v", err)
 	}

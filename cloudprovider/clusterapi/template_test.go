@@ -20,8 +20,8 @@ type amounts = map[corev1.ResourceName]string
 
 func (w *world) template(g address) *cloudprovider.Template {
 	w.Helper()
-	template, err := w.group(g).TemplateNodeInfo(w.ctx)
-	w.must(err)
+	template, err := w.group(g).TemplateNodeInfo(w.Ctx)
+	w.Must(err)
 	return template
 }
 
@@ -66,7 +66,7 @@ func TestAnnotationsWinOverTheInfrastructuresCapacity(t *testing.T) {
 			"ephemeral-storage": "100Gi",
 			"nvidia.com/gpu":    "2",
 		})
-		want(w, "log", w.log.String(), "")
+		want(w, "log", w.Logs(), "")
 	})
 }
 
@@ -94,7 +94,7 @@ func TestUnreadableInfrastructureLeavesTheAnnotationsUntilItPasses(t *testing.T)
 			w.refresh()
 			want(w, "a short wait, once", time.Since(began) < 2*patience, true)
 			want(w, "capacity", w.capacity(g), amounts{"cpu": "4", "memory": "16Gi", "pods": "110"})
-			w.wantLogged(1, "infrastructure object cannot be read", "default/a", c.cause)
+			w.WantLogged(1, "infrastructure object cannot be read", "default/a", c.cause)
 			w.always(c.call, nil)
 			w.apis = served
 			w.refreshAfter(retryPause)
@@ -141,7 +141,7 @@ func TestLabelsComeFromEverySource(t *testing.T) {
 			"node-role.kubernetes.io/worker": "", "a.node-restriction.kubernetes.io/x": "1", "node-restriction.kubernetes.io/y": "2",
 		}
 		want(w, "labels without nodeInfo", w.template(g).Node.Labels, labels)
-		w.wantLogged(2, "An item is ignored", "labels")
+		w.WantLogged(2, "An item is ignored", "labels")
 		w.setStatus(infra, fields{"nodeInfo": fields{"architecture": "arm64"}})
 		w.refresh()
 		labels["kubernetes.io/arch"] = "arm64"
@@ -189,7 +189,7 @@ func TestTaintsAreTrimmedValidatedAndMerged(t *testing.T) {
 			{Key: "a", Value: "b", Effect: "NoSchedule"},
 			{Key: "bare", Effect: "PreferNoSchedule"},
 		})
-		w.wantLogged(3, "An item is ignored", "default/a", "taints")
+		w.WantLogged(3, "An item is ignored", "default/a", "taints")
 		want(w, "taints that are never learned", slices.Concat(w.template(g).PassingTaints, w.template(g).HarmlessTaints),
 			[]string{"node.cluster.x-k8s.io/uninitialized", "node.cluster.x-k8s.io/outdated-revision"})
 	})
@@ -219,7 +219,7 @@ func TestSuspectGPUAnnotationsAreReported(t *testing.T) {
 			g, _ := w.add(deployments, "a", 0)
 			w.describe(g, values)
 			w.start()
-			w.wantLogged(1, "GPU annotations", w.group(g).ID())
+			w.WantLogged(1, "GPU annotations", w.group(g).ID())
 		})
 	}
 }
@@ -230,7 +230,7 @@ func TestALikelySlipOfTheUnitIsReported(t *testing.T) {
 			g, _ := w.add(deployments, "a", 0)
 			w.annotate(g, fields{capacityPrefix + "memory": memory})
 			w.start()
-			w.wantLogged(reports, "wrong unit", w.group(g).ID(), memory)
+			w.WantLogged(reports, "wrong unit", w.group(g).ID(), memory)
 		})
 	}
 }
@@ -243,7 +243,7 @@ func TestCSIDrivers(t *testing.T) {
 		want(w, "drivers", w.template(g).CSIDrivers, []storagev1.CSINodeDriver{
 			{Name: "ebs", Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(25))}}, {Name: "efs"},
 		})
-		w.wantLogged(3, "An item is ignored", "csi-driver")
+		w.WantLogged(3, "An item is ignored", "csi-driver")
 	})
 }
 
@@ -262,12 +262,12 @@ func TestAGroupOfUnknownCapacityKeepsItsLastNode(t *testing.T) {
 			w.describe(empty, values)
 			w.start()
 			want(w, "groups", w.ids(), []string{"MachineDeployment/default/a"})
-			_, err := w.group(g).TemplateNodeInfo(w.ctx)
+			_, err := w.group(g).TemplateNodeInfo(w.Ctx)
 			want(w, "no template", errors.Is(err, cloudprovider.ErrNoTemplate), true)
 			want(w, "sizes", w.sizes(g), []int{1, 2, 9})
-			w.wantError(w.deleteNodes(g, nodes...), "minimum of 1")
-			w.wantLogged(1, "keeps its last node", "default/a", cause)
-			w.wantLogged(1, "left out", "default/empty", cause)
+			w.WantError(w.deleteNodes(g, nodes...), "minimum of 1")
+			w.WantLogged(1, "keeps its last node", "default/a", cause)
+			w.WantLogged(1, "left out", "default/empty", cause)
 		})
 	}
 }

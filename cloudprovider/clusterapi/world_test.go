@@ -11,20 +11,16 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 )
 
 const (
@@ -60,11 +56,8 @@ func TestMain(m *testing.M) {
 
 // world is a management cluster, the Nodes of a workload cluster, and a provider for them.
 type world struct {
-	*testing.T
+	*providertest.Case
 	*server
-	ctx      context.Context
-	log      ktesting.Buffer
-	nodes    cache.Indexer
 	options  cloudprovider.Options
 	provider cloudprovider.CloudProvider
 	// namespace and cluster are where new objects go.
@@ -74,10 +67,8 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true), ktesting.Verbosity(0)))
 	w := &world{
-		T: t, ctx: klog.NewContext(t.Context(), logger), log: logger.GetSink().(ktesting.Underlier).GetBuffer(),
-		nodes: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), namespace: "default", cluster: "prod",
+		Case: providertest.New(t, 0, cmpopts.EquateEmpty()), namespace: "default", cluster: "prod",
 		server: &server{
 			objects: map[address]*unstructured.Unstructured{}, changed: make(chan struct{}),
 			standing: map[string]interceptor{}, queued: map[string][]interceptor{},
@@ -94,7 +85,7 @@ func newWorld(t *testing.T) *world {
 		},
 	}
 	w.options = cloudprovider.Options{
-		RESTConfig: &rest.Config{Host: "http://127.0.0.1:1", Transport: w.server, QPS: -1}, Nodes: corelisters.NewNodeLister(w.nodes),
+		RESTConfig: &rest.Config{Host: "http://127.0.0.1:1", Transport: w.server, QPS: -1}, Nodes: w.Lister(),
 		AutoDiscoverySpecs: []string{"clusterapi:clusterName=prod"},
 	}
 	return w
@@ -108,15 +99,15 @@ func run(t *testing.T, scenario func(w *world)) {
 func (w *world) NewProvider(ctx context.Context) (cloudprovider.CloudProvider, error) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	build := Flags(flags)
-	w.must(flags.Parse(w.args))
+	w.Must(flags.Parse(w.args))
 	return build(ctx, w.options)
 }
 
 func (w *world) start() {
 	w.Helper()
 	var err error
-	w.provider, err = w.NewProvider(w.ctx)
-	w.must(err)
+	w.provider, err = w.NewProvider(w.Ctx)
+	w.Must(err)
 	w.refresh()
 }
 
@@ -125,7 +116,7 @@ func (w *world) refresh() { w.Helper(); w.refreshAfter(time.Second) }
 func (w *world) refreshAfter(d time.Duration) {
 	w.Helper()
 	time.Sleep(d)
-	w.must(w.provider.Refresh(w.ctx))
+	w.Must(w.provider.Refresh(w.Ctx))
 	synctest.Wait() // for what it has started in the background
 }
 
@@ -234,7 +225,7 @@ func (w *world) boot(machine address) *corev1.Node {
 
 func (w *world) register(name, providerID string) *corev1.Node {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{ProviderID: providerID}}
-	w.must(w.nodes.Add(node))
+	w.Must(w.Store.Add(node))
 	return node
 }
 
@@ -293,32 +284,20 @@ func (w *world) ids() (ids []string) {
 }
 
 func (w *world) group(at address) cloudprovider.NodeGroup {
-	w.Helper()
-	i := slices.Index(w.ids(), kinds[at.resource]+"/"+at.namespace+"/"+at.name)
-	if i < 0 {
-		w.Fatalf("%v is not among the groups %v. The log:\n%s", at, w.ids(), w.log)
-	}
-	return w.provider.NodeGroups()[i]
+	return w.GroupIn(w.provider, kinds[at.resource]+"/"+at.namespace+"/"+at.name)
 }
 
 // sizes returns a group's minimum, target and maximum.
 func (w *world) sizes(at address) []int {
 	w.Helper()
 	g := w.group(at)
-	target, err := g.TargetSize(w.ctx)
-	w.must(err)
-	return []int{g.MinSize(), target, g.MaxSize()}
+	return []int{g.MinSize(), w.TargetOf(g), g.MaxSize()}
 }
 
-func (w *world) instances(at address) []cloudprovider.Instance {
-	w.Helper()
-	instances, err := w.group(at).Instances(w.ctx)
-	w.must(err)
-	return instances
-}
+func (w *world) instances(at address) []cloudprovider.Instance { return w.InstancesOf(w.group(at)) }
 
 func (w *world) deleteNodes(at address, nodes ...*corev1.Node) error {
-	return w.group(at).DeleteNodes(w.ctx, nodes)
+	return w.group(at).DeleteNodes(w.Ctx, nodes)
 }
 
 func (w *world) checkRemoval(at address, nodes ...*corev1.Node) error {
@@ -328,46 +307,19 @@ func (w *world) checkRemoval(at address, nodes ...*corev1.Node) error {
 // placeOf gives the name of a node's group, and whether the node has an instance.
 func (w *world) placeOf(node *corev1.Node) string {
 	name, exists := "none", "unknown"
-	g, err := w.provider.NodeGroupForNode(w.ctx, node)
-	if w.must(err); g != nil {
+	g, err := w.provider.NodeGroupForNode(w.Ctx, node)
+	if w.Must(err); g != nil {
 		name = g.Name()
 	}
-	if has, err := w.provider.HasInstance(w.ctx, node); !errors.Is(err, cloudprovider.ErrNotImplemented) {
-		w.must(err)
+	if has, err := w.provider.HasInstance(w.Ctx, node); !errors.Is(err, cloudprovider.ErrNotImplemented) {
+		w.Must(err)
 		exists = fmt.Sprint(has)
 	}
 	return name + " " + exists
 }
 
-// wantLogged counts the log's lines that have all of the parts.
-func (w *world) wantLogged(times int, parts ...string) {
-	w.Helper()
-	lines := slices.Collect(strings.Lines(w.log.String()))
-	for _, part := range parts {
-		lines = slices.DeleteFunc(lines, func(line string) bool { return !strings.Contains(line, part) })
-	}
-	if len(lines) != times {
-		w.Errorf("%d lines have %q, want %d. The log:\n%s", len(lines), parts, times, w.log)
-	}
-}
-
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
-func (w *world) wantError(err error, part string) {
-	w.Helper()
-	if !strings.Contains(fmt.Sprint(err), part) {
-		w.Errorf("got the error %v, want one with %q", err, part)
-	}
-}
-
+// want is Equal for values whose type the compiler checks.
 func want[T any](w *world, what string, got, wanted T) {
 	w.Helper()
-	if diff := cmp.Diff(wanted, got, cmpopts.EquateEmpty()); diff != "" {
-		w.Errorf("%s (-want +got):\n%s", what, diff)
-	}
+	w.Equal(what, got, wanted)
 }

@@ -38,7 +38,7 @@ func (c *controller) NewProvider(ctx context.Context) (cloudprovider.CloudProvid
 
 func (c *controller) Settle(pool string) []*corev1.Node {
 	target, err := strconv.Atoi(fmt.Sprint(c.pools[pool]["spec"].(object)["targetNodes"]))
-	c.must(err)
+	c.Must(err)
 	nodes := c.members[pool]
 	for len(nodes) > target {
 		// Without a tainted node, CKS picks its own victim.

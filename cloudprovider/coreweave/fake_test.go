@@ -16,7 +16,6 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,13 +24,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
-	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 )
 
 const (
@@ -49,10 +45,8 @@ type interceptor func(ctx context.Context, serve func() *http.Response) (*http.R
 
 // cluster is a fake CKS. It serves NodePools as an http.RoundTripper, so that the real client runs in virtual time.
 type cluster struct {
-	t        testing.TB
-	ctx      context.Context
+	*providertest.Case
 	kube     *fake.Clientset
-	informer cache.Indexer
 	provider cloudprovider.CloudProvider
 
 	mu           sync.Mutex
@@ -65,10 +59,8 @@ type cluster struct {
 }
 
 func newCluster(t testing.TB) *cluster {
-	logger := ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true), ktesting.Verbosity(0)))
 	return &cluster{
-		t: t, ctx: klog.NewContext(t.Context(), logger),
-		kube: fake.NewSimpleClientset(), informer: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil),
+		Case: providertest.New(t, 0, cmpopts.EquateEmpty()), kube: fake.NewSimpleClientset(),
 		pools: map[string]object{}, interceptors: map[string][]interceptor{},
 	}
 }
@@ -93,7 +85,7 @@ func (c *cluster) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Body != nil {
 		body, _ = io.ReadAll(request.Body)
 		if kind := request.Header.Get("Content-Type"); kind != string(types.MergePatchType) {
-			c.t.Errorf("%s with content type %q", verb, kind)
+			c.Errorf("%s with content type %q", verb, kind)
 		}
 	}
 	serve := func() *http.Response { return c.serve(verb, name, body) }
@@ -237,14 +229,14 @@ func (c *cluster) addNode(pool, name string, edits ...func(*corev1.Node)) *corev
 	for _, edit := range edits {
 		edit(node)
 	}
-	c.must(c.kube.Tracker().Add(node))
-	c.must(c.informer.Add(node))
+	c.Must(c.kube.Tracker().Add(node))
+	c.Must(c.Store.Add(node))
 	return node
 }
 
 func (c *cluster) removeNode(node *corev1.Node) {
-	c.must(c.kube.Tracker().Delete(corev1.SchemeGroupVersion.WithResource("nodes"), "", node.Name))
-	c.must(c.informer.Delete(node))
+	c.Must(c.kube.Tracker().Delete(corev1.SchemeGroupVersion.WithResource("nodes"), "", node.Name))
+	c.Must(c.Store.Delete(node))
 }
 
 func tainted(node *corev1.Node) {
@@ -267,38 +259,38 @@ func resources(pairs ...string) corev1.ResourceList {
 func (c *cluster) options() cloudprovider.Options {
 	return cloudprovider.Options{
 		RESTConfig: &rest.Config{Host: "http://127.0.0.1", Transport: c, QPS: -1},
-		Kube:       c.kube, Nodes: corelisters.NewNodeLister(c.informer),
+		Kube:       c.kube, Nodes: c.Lister(),
 	}
 }
 
 // start builds a new provider, as a restart does, and refreshes it.
 func (c *cluster) start() {
-	c.t.Helper()
+	c.Helper()
 	var err error
-	c.provider, err = New(c.ctx, c.options())
-	c.must(err)
+	c.provider, err = New(c.Ctx, c.options())
+	c.Must(err)
 	c.refresh()
 	c.calls = nil
 }
 
 // startPool starts with one pool, called "a".
 func (c *cluster) startPool(nodes int, spec object) (cloudprovider.TaintSignalledGroup, []*corev1.Node) {
-	c.t.Helper()
+	c.Helper()
 	added := c.addPool("a", nodes, spec)
 	c.start()
 	return c.group("a"), added
 }
 
 func (c *cluster) startBootingPool(nodes, booting int) (cloudprovider.TaintSignalledGroup, []*corev1.Node) {
-	c.t.Helper()
+	c.Helper()
 	g, added := c.startPool(nodes, object{"targetNodes": nodes + booting})
 	c.edit("a", "status", object{"currentNodes": nodes, "inProgress": booting})
 	return g, added
 }
 
 func (c *cluster) refresh() {
-	c.t.Helper()
-	c.must(c.provider.Refresh(c.ctx))
+	c.Helper()
+	c.Must(c.provider.Refresh(c.Ctx))
 }
 
 func (c *cluster) groupNames() []string {
@@ -310,88 +302,42 @@ func (c *cluster) groupNames() []string {
 }
 
 func (c *cluster) group(name string) cloudprovider.TaintSignalledGroup {
-	c.t.Helper()
-	i := slices.Index(c.groupNames(), name)
-	if i < 0 {
-		c.t.Fatalf("no group %s", name)
-	}
-	return c.provider.NodeGroups()[i].(cloudprovider.TaintSignalledGroup)
-}
-
-func (c *cluster) instances(g cloudprovider.NodeGroup) []cloudprovider.Instance {
-	c.t.Helper()
-	instances, err := g.Instances(c.ctx)
-	c.must(err)
-	return instances
+	return c.GroupIn(c.provider, name).(cloudprovider.TaintSignalledGroup)
 }
 
 func (c *cluster) hasInstance(node *corev1.Node) bool {
-	c.t.Helper()
-	has, err := c.provider.HasInstance(c.ctx, node)
-	c.must(err)
+	c.Helper()
+	has, err := c.provider.HasInstance(c.Ctx, node)
+	c.Must(err)
 	return has
 }
 
 func (c *cluster) deleteNodes(g cloudprovider.NodeGroup, nodes ...*corev1.Node) error {
-	return g.DeleteNodes(c.ctx, nodes)
+	return g.DeleteNodes(c.Ctx, nodes)
 }
 
 func (c *cluster) liveNode(name string) *corev1.Node {
-	c.t.Helper()
+	c.Helper()
 	node, err := c.kube.Tracker().Get(corev1.SchemeGroupVersion.WithResource("nodes"), "", name)
-	c.must(err)
+	c.Must(err)
 	return node.(*corev1.Node)
-}
-
-func (c *cluster) must(err error) {
-	c.t.Helper()
-	if err != nil {
-		c.t.Fatal(err)
-	}
-}
-
-func (c *cluster) want(what string, got, want any) {
-	c.t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		c.t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func (c *cluster) wantError(err error, text string) {
-	c.t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		c.t.Errorf("got error %v, want one with %q", err, text)
-	}
 }
 
 // wantTarget checks both the server's target and the one that the group reports.
 func (c *cluster) wantTarget(g cloudprovider.NodeGroup, want int) {
-	c.t.Helper()
+	c.Helper()
 	c.wantServerTarget(g.Name(), want)
 	c.wantCachedTarget(g, want)
 }
 
 func (c *cluster) wantServerTarget(name string, want int) {
-	c.t.Helper()
+	c.Helper()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.want("target on the server", fmt.Sprint(c.pools[name]["spec"].(object)["targetNodes"]), strconv.Itoa(want))
+	c.Equal("target on the server", fmt.Sprint(c.pools[name]["spec"].(object)["targetNodes"]), strconv.Itoa(want))
 }
 
 func (c *cluster) wantCachedTarget(g cloudprovider.NodeGroup, want int) {
-	c.t.Helper()
-	target, err := g.TargetSize(c.ctx)
-	c.must(err)
-	c.want("TargetSize", target, want)
-}
-
-// timesLogged counts the log lines that contain all these texts.
-func (c *cluster) timesLogged(texts ...string) int {
-	n := 0
-	for line := range strings.Lines(klog.FromContext(c.ctx).GetSink().(ktesting.Underlier).GetBuffer().String()) {
-		if !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(line, text) }) {
-			n++
-		}
-	}
-	return n
+	c.Helper()
+	c.Equal("TargetSize", c.TargetOf(g), want)
 }

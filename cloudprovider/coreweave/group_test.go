@@ -16,8 +16,8 @@ func TestInstances(t *testing.T) {
 		c.addNode("a", "terminating", terminating)
 		g, nodes := c.startPool(2, object{"targetNodes": 5})
 		c.edit("a", "status", object{"currentNodes": 4, "inProgress": 2})
-		c.must(c.deleteNodes(g, nodes[1]))
-		c.want("instances", c.instances(g), []cloudprovider.Instance{
+		c.Must(c.deleteNodes(g, nodes[1]))
+		c.Equal("instances", c.InstancesOf(g), []cloudprovider.Instance{
 			{ID: "cw://a-0", State: cloudprovider.InstanceRunning},
 			{ID: "cw://a-1", State: cloudprovider.InstanceDeleting},
 			{ID: "cw://terminating", State: cloudprovider.InstanceDeleting},
@@ -27,14 +27,14 @@ func TestInstances(t *testing.T) {
 	})
 	simulate(t, "over the target", func(c *cluster) {
 		g, _ := c.startPool(3, object{"targetNodes": 1})
-		c.want("instances", len(c.instances(g)), 3)
+		c.Equal("instances", len(c.InstancesOf(g)), 3)
 	})
 }
 
 // failureCodes returns the code of each instance's failure, or "" for none.
 func (c *cluster) failureCodes(g cloudprovider.NodeGroup) []string {
 	var codes []string
-	for _, instance := range c.instances(g) {
+	for _, instance := range c.InstancesOf(g) {
 		code := ""
 		if instance.Failure != nil {
 			code = instance.Failure.Code
@@ -74,7 +74,7 @@ func TestPlaceholdersCarryFailures(t *testing.T) {
 			if class != "" {
 				want = &cloudprovider.Failure{Class: class, Code: cause.Reason, Message: cause.Message}
 			}
-			c.want("failure", c.instances(g)[0].Failure, want)
+			c.Equal("failure", c.InstancesOf(g)[0].Failure, want)
 		})
 	}
 
@@ -85,32 +85,32 @@ func TestPlaceholdersCarryFailures(t *testing.T) {
 		c.edit("a", "status", object{"inProgress": 1, "queuedNodes": 1})
 		c.refresh()
 		c.refreshAfter(time.Minute)
-		c.want("failures", c.failureCodes(g), []string{"", "", "", "Over", "Over"})
+		c.Equal("failures", c.failureCodes(g), []string{"", "", "", "Over", "Over"})
 
-		instances := c.instances(g)
-		c.must(c.deleteNodes(g, instances[3].Node(), instances[4].Node()))
+		instances := c.InstancesOf(g)
+		c.Must(c.deleteNodes(g, instances[3].Node(), instances[4].Node()))
 		c.wantTarget(g, 3)
-		c.want("calls on nodes", len(c.kube.Actions()), 0)
+		c.Equal("calls on nodes", len(c.kube.Actions()), 0)
 	})
 	simulate(t, "only after a minute of both the cause and the target", func(c *cluster) {
 		g, _ := c.startPool(0, object{"targetNodes": 1})
 		c.edit("a", "status", conditions(overQuota))
 		c.refreshAfter(time.Hour)
 		c.refreshAfter(59 * time.Second)
-		c.want("new cause", c.failureCodes(g), []string{""})
+		c.Equal("new cause", c.failureCodes(g), []string{""})
 		c.refreshAfter(time.Second)
-		c.want("lasting cause", c.failureCodes(g), []string{"Over"})
+		c.Equal("lasting cause", c.failureCodes(g), []string{"Over"})
 
-		c.must(g.IncreaseSize(c.ctx, 1))
+		c.Must(g.IncreaseSize(c.Ctx, 1))
 		c.refresh()
 		c.refreshAfter(59 * time.Second)
-		c.want("new target", c.failureCodes(g), []string{"", ""})
+		c.Equal("new target", c.failureCodes(g), []string{"", ""})
 		c.refreshAfter(time.Second)
-		c.want("lasting target", c.failureCodes(g), []string{"Over", "Over"})
+		c.Equal("lasting target", c.failureCodes(g), []string{"Over", "Over"})
 
 		c.edit("a", "status", conditions())
 		c.refresh()
-		c.want("cause gone", c.failureCodes(g), []string{"", ""})
+		c.Equal("cause gone", c.failureCodes(g), []string{"", ""})
 	})
 }
 
@@ -139,9 +139,9 @@ func TestQueuedAndCappedNodesFail(t *testing.T) {
 			g, _ := c.startPool(1, object{"targetNodes": 4})
 			c.edit("a", "status", test.status)
 			c.refresh()
-			c.want("failures at first", c.failureCodes(g), []string{"", "", "", ""})
+			c.Equal("failures at first", c.failureCodes(g), []string{"", "", "", ""})
 			c.refreshAfter(time.Minute)
-			c.want("failures", c.failureCodes(g), test.want)
+			c.Equal("failures", c.failureCodes(g), test.want)
 		})
 	}
 	simulate(t, "not while the queue moves", func(c *cluster) {
@@ -150,7 +150,7 @@ func TestQueuedAndCappedNodesFail(t *testing.T) {
 			c.edit("a", "status", status(queued, 1, assigned, 3-assigned))
 			c.refresh()
 			c.refreshAfter(50 * time.Second)
-			c.want("failures", c.failureCodes(g), []string{"", "", "", ""})
+			c.Equal("failures", c.failureCodes(g), []string{"", "", "", ""})
 		}
 	})
 }

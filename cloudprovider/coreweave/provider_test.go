@@ -20,34 +20,34 @@ func TestNew(t *testing.T) {
 	simulate(t, "lists once and leaves the nodes alone", func(c *cluster) {
 		opts := c.options()
 		opts.Nodes = nil
-		p, err := New(c.ctx, opts)
-		c.must(err)
-		c.want("name", p.Name(), "coreweave")
-		c.want("calls", c.calls, []string{"list"})
-		c.want("path", c.lastPath, "/apis/compute.coreweave.com/v1alpha1/nodepools")
+		p, err := New(c.Ctx, opts)
+		c.Must(err)
+		c.Equal("name", p.Name(), "coreweave")
+		c.Equal("calls", c.calls, []string{"list"})
+		c.Equal("path", c.lastPath, "/apis/compute.coreweave.com/v1alpha1/nodepools")
 	})
 	simulate(t, "missing CRD", func(c *cluster) {
 		c.intercept("list", answer(http.StatusNotFound))
-		_, err := New(c.ctx, c.options())
-		c.wantError(err, "does not serve nodepools.compute.coreweave.com")
-		c.want("line breaks", strings.Count(fmt.Sprint(err), "\n"), 0)
+		_, err := New(c.Ctx, c.options())
+		c.WantError(err, "does not serve nodepools.compute.coreweave.com")
+		c.Equal("line breaks", strings.Count(fmt.Sprint(err), "\n"), 0)
 	})
 	simulate(t, "a missing permission is left to Refresh", func(c *cluster) {
 		c.intercept("list", answer(http.StatusForbidden), answer(http.StatusForbidden))
-		p, err := New(c.ctx, c.options())
-		c.must(err)
-		err = p.Refresh(c.ctx)
-		c.wantError(err, "list nodepools.compute.coreweave.com: the server says Forbidden")
-		c.want("IsForbidden", apierrors.IsForbidden(err), true)
+		p, err := New(c.Ctx, c.options())
+		c.Must(err)
+		err = p.Refresh(c.Ctx)
+		c.WantError(err, "list nodepools.compute.coreweave.com: the server says Forbidden")
+		c.Equal("IsForbidden", apierrors.IsForbidden(err), true)
 	})
 	simulate(t, "group flags are ignored aloud", func(c *cluster) {
 		opts := c.options()
 		opts.NodeGroupSpecs = []string{"1:3:a"}
-		p, err := New(c.ctx, opts)
-		c.must(err)
-		c.must(p.Refresh(c.ctx))
-		c.want("groups", len(p.NodeGroups()), 0)
-		c.want("log lines", c.timesLogged("Ignoring --nodes"), 1)
+		p, err := New(c.Ctx, opts)
+		c.Must(err)
+		c.Must(p.Refresh(c.Ctx))
+		c.Equal("groups", len(p.NodeGroups()), 0)
+		c.Equal("log lines", c.TimesLogged("Ignoring --nodes"), 1)
 	})
 }
 
@@ -57,10 +57,10 @@ func TestGroups(t *testing.T) {
 			c.addPool(name, 3, object{"minNodes": 2, "maxNodes": 7})
 		}
 		c.start()
-		c.want("groups", c.groupNames(), []string{"a", "b", "c", "d", "e"})
+		c.Equal("groups", c.groupNames(), []string{"a", "b", "c", "d", "e"})
 		g := c.group("b")
-		c.want("ID", g.ID(), "uid-b")
-		c.want("bounds", []int{g.MinSize(), g.MaxSize()}, []int{2, 7})
+		c.Equal("ID", g.ID(), "uid-b")
+		c.Equal("bounds", []int{g.MinSize(), g.MaxSize()}, []int{2, 7})
 		c.wantTarget(g, 3)
 	})
 	for reason, spec := range map[string]object{
@@ -73,16 +73,16 @@ func TestGroups(t *testing.T) {
 			c.addPool("bad", 0, spec)
 			c.startPool(0, nil)
 			c.refresh()
-			c.want("groups", c.groupNames(), []string{"a"})
-			c.want("log lines", c.timesLogged(`group="bad"`, reason), 1)
+			c.Equal("groups", c.groupNames(), []string{"a"})
+			c.Equal("log lines", c.TimesLogged(`group="bad"`, reason), 1)
 		})
 	}
 	simulate(t, "a namespaced pool is written in its namespace", func(c *cluster) {
 		c.addPool("a", 0, nil)
 		c.edit("a", "metadata", object{"namespace": "team"})
 		c.start()
-		c.must(c.group("a").IncreaseSize(c.ctx, 1))
-		c.want("path", c.lastPath, "/apis/compute.coreweave.com/v1alpha1/namespaces/team/nodepools/a")
+		c.Must(c.group("a").IncreaseSize(c.Ctx, 1))
+		c.Equal("path", c.lastPath, "/apis/compute.coreweave.com/v1alpha1/namespaces/team/nodepools/a")
 	})
 }
 
@@ -98,18 +98,18 @@ func TestNodeGroupForNode(t *testing.T) {
 			want cloudprovider.NodeGroup
 		}{
 			"member":       {nodes[0], g},
-			"placeholder":  {c.instances(g)[1].Node(), g},
+			"placeholder":  {c.InstancesOf(g)[1].Node(), g},
 			"switched off": {off[0], nil},
 			"no label":     {&corev1.Node{}, nil},
 			"former pool":  {c.addNode("a", "old", func(n *corev1.Node) { n.Labels[poolUIDLabel] = "uid-old" }), nil},
 		} {
-			if got, err := c.provider.NodeGroupForNode(c.ctx, test.node); got != test.want || err != nil {
-				c.t.Errorf("%s: got %v, %v", name, got, err)
+			if got, err := c.provider.NodeGroupForNode(c.Ctx, test.node); got != test.want || err != nil {
+				c.Errorf("%s: got %v, %v", name, got, err)
 			}
 		}
 		c.template(g)
-		c.want("has an instance", c.hasInstance(nodes[0]), true)
-		c.want("calls", len(c.calls)+len(c.kube.Actions()), 0)
+		c.Equal("has an instance", c.hasInstance(nodes[0]), true)
+		c.Equal("calls", len(c.calls)+len(c.kube.Actions()), 0)
 	})
 }
 
@@ -117,13 +117,13 @@ func TestNodesOfOtherPoolsHaveInstances(t *testing.T) {
 	simulate(t, "pool that is not autoscaled", func(c *cluster) {
 		nodes := c.addPool("fixed", 1, object{"autoscaling": nil})
 		c.start()
-		c.want("groups", c.groupNames(), []string{})
-		c.want("has an instance", c.hasInstance(nodes[0]), true)
+		c.Equal("groups", c.groupNames(), []string{})
+		c.Equal("has an instance", c.hasInstance(nodes[0]), true)
 	})
 	simulate(t, "node of no pool", func(c *cluster) {
 		c.start()
-		_, err := c.provider.HasInstance(c.ctx, &corev1.Node{})
-		c.want("is ErrNotImplemented", errors.Is(err, cloudprovider.ErrNotImplemented), true)
+		_, err := c.provider.HasInstance(c.Ctx, &corev1.Node{})
+		c.Equal("is ErrNotImplemented", errors.Is(err, cloudprovider.ErrNotImplemented), true)
 	})
 }
 
@@ -131,12 +131,12 @@ func TestARefreshReplacesAllGroupsOrNone(t *testing.T) {
 	simulate(t, "groups work during a list and after it fails", func(c *cluster) {
 		g, nodes := c.startPool(2, nil)
 		c.intercept("list", func(context.Context, func() *http.Response) (*http.Response, error) {
-			c.want("groups during the list", c.groupNames(), []string{"a"})
-			c.must(c.deleteNodes(g, nodes[0]))
+			c.Equal("groups during the list", c.groupNames(), []string{"a"})
+			c.Must(c.deleteNodes(g, nodes[0]))
 			return statusReply(http.StatusInternalServerError), nil
 		})
-		c.wantError(c.provider.Refresh(c.ctx), "Internal Server Error")
-		c.want("groups", c.groupNames(), []string{"a"})
+		c.WantError(c.provider.Refresh(c.Ctx), "Internal Server Error")
+		c.Equal("groups", c.groupNames(), []string{"a"})
 		c.wantTarget(g, 1)
 	})
 	simulate(t, "bad pools are skipped singly", func(c *cluster) {
@@ -144,12 +144,12 @@ func TestARefreshReplacesAllGroupsOrNone(t *testing.T) {
 		c.pools["garbled"] = object{"metadata": 7}
 		c.startPool(0, nil)
 		c.refresh()
-		c.want("groups", c.groupNames(), []string{"a"})
-		c.want("warnings", c.timesLogged("NodePool is not autoscaled"), 2)
+		c.Equal("groups", c.groupNames(), []string{"a"})
+		c.Equal("warnings", c.TimesLogged("NodePool is not autoscaled"), 2)
 	})
 	simulate(t, "a list from before a write does not undo it", func(c *cluster) {
 		g, _ := c.startPool(1, nil)
-		c.intercept("list", beforeReplying(func() { c.must(g.IncreaseSize(c.ctx, 2)) }))
+		c.intercept("list", beforeReplying(func() { c.Must(g.IncreaseSize(c.Ctx, 2)) }))
 		c.refresh()
 		c.wantTarget(c.group("a"), 3)
 
@@ -162,11 +162,11 @@ func TestARefreshReplacesAllGroupsOrNone(t *testing.T) {
 		c.intercept("patch", beforeReplying(func() {
 			c.refresh()
 			c.wantCachedTarget(g, 1)
-			c.want("has an instance meanwhile", c.hasInstance(nodes[0]), false)
+			c.Equal("has an instance meanwhile", c.hasInstance(nodes[0]), false)
 		}))
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.wantTarget(g, 1)
-		c.want("has an instance", c.hasInstance(nodes[0]), false)
+		c.Equal("has an instance", c.hasInstance(nodes[0]), false)
 	})
 }
 
@@ -197,11 +197,11 @@ func TestFaultyFieldsAreNamed(t *testing.T) {
 			c.edit("a", section, object{field: test.value})
 			c.start()
 			c.refresh()
-			c.want("warnings", c.timesLogged(heading[test.group], `group="a"`, test.field), 1)
-			c.want("is a group", len(c.groupNames()) == 1, test.group)
+			c.Equal("warnings", c.TimesLogged(heading[test.group], `group="a"`, test.field), 1)
+			c.Equal("is a group", len(c.groupNames()) == 1, test.group)
 			if test.group {
-				_, err := c.group("a").TemplateNodeInfo(c.ctx)
-				c.want("lacks a template", errors.Is(err, cloudprovider.ErrNoTemplate), test.noTemplate)
+				_, err := c.group("a").TemplateNodeInfo(c.Ctx)
+				c.Equal("lacks a template", errors.Is(err, cloudprovider.ErrNoTemplate), test.noTemplate)
 			}
 		})
 	}
@@ -209,28 +209,28 @@ func TestFaultyFieldsAreNamed(t *testing.T) {
 
 func TestCallsHaveDeadlinesAndSetUpCanFail(t *testing.T) {
 	for verb, call := range map[string]func(*cluster) error{
-		"list": func(c *cluster) error { return c.provider.Refresh(c.ctx) },
-		"get":  func(c *cluster) error { return c.group("a").IncreaseSize(c.ctx, 1) },
+		"list": func(c *cluster) error { return c.provider.Refresh(c.Ctx) },
+		"get":  func(c *cluster) error { return c.group("a").IncreaseSize(c.Ctx, 1) },
 	} {
 		simulate(t, verb, func(c *cluster) {
 			c.startPool(0, nil)
 			c.intercept(verb, hang)
 			start := time.Now()
-			c.wantError(call(c), "deadline exceeded")
-			c.want("wait", time.Since(start), 30*time.Second)
+			c.WantError(call(c), "deadline exceeded")
+			c.Equal("wait", time.Since(start), 30*time.Second)
 		})
 	}
 	simulate(t, "patch", func(c *cluster) {
 		g, _ := c.startPool(0, nil)
 		c.intercept("patch", hang)
-		c.must(g.IncreaseSize(c.ctx, 1))
+		c.Must(g.IncreaseSize(c.Ctx, 1))
 		c.wantTarget(g, 1)
 	})
 	simulate(t, "client set-up", func(c *cluster) {
 		opts := c.options()
 		opts.RESTConfig = &rest.Config{Host: "https://127.0.0.1", TLSClientConfig: rest.TLSClientConfig{CAData: []byte("no certificate")}}
-		_, err := New(c.ctx, opts)
-		c.wantError(err, "set up a client")
+		_, err := New(c.Ctx, opts)
+		c.WantError(err, "set up a client")
 	})
 }
 
@@ -245,11 +245,11 @@ func BenchmarkLoop(b *testing.B) {
 	for b.Loop() {
 		c.refresh()
 		for _, node := range nodes {
-			_, _ = c.provider.NodeGroupForNode(c.ctx, node)
-			_, _ = c.provider.HasInstance(c.ctx, node)
+			_, _ = c.provider.NodeGroupForNode(c.Ctx, node)
+			_, _ = c.provider.HasInstance(c.Ctx, node)
 		}
 		for _, g := range c.provider.NodeGroups() {
-			c.instances(g)
+			c.InstancesOf(g)
 			c.template(g)
 		}
 	}

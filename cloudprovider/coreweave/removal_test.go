@@ -19,46 +19,46 @@ func TestEachNodeLowersTheTargetOnce(t *testing.T) {
 	// The target is above the node count in the first two cases, so that the floor cannot hide a miscount.
 	simulate(t, "duplicates", func(c *cluster) {
 		g, nodes := c.startBootingPool(3, 3)
-		c.must(c.deleteNodes(g, nodes[0], nodes[1], nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0], nodes[1], nodes[0]))
 		c.wantTarget(g, 4)
-		c.want("patches", len(c.patches), 1)
+		c.Equal("patches", len(c.patches), 1)
 	})
 	simulate(t, "offered again while leaving", func(c *cluster) {
 		g, nodes := c.startBootingPool(3, 3)
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.refresh()
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.wantTarget(g, 5)
 	})
 	simulate(t, "offered again after a restart", func(c *cluster) {
 		g, nodes := c.startPool(3, nil)
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.start()
-		c.must(c.deleteNodes(c.group("a"), nodes[0]))
+		c.Must(c.deleteNodes(c.group("a"), nodes[0]))
 		c.wantTarget(c.group("a"), 2)
-		c.want("has an instance", c.hasInstance(nodes[0]), false)
+		c.Equal("has an instance", c.hasInstance(nodes[0]), false)
 	})
 	simulate(t, "a placeholder whose node has just arrived", func(c *cluster) {
 		g, _ := c.startPool(0, object{"targetNodes": 1})
-		placeholder := c.instances(g)[0].Node()
+		placeholder := c.InstancesOf(g)[0].Node()
 		c.addNode("a", "late")
-		c.must(c.deleteNodes(g, placeholder))
+		c.Must(c.deleteNodes(g, placeholder))
 		c.wantTarget(g, 1)
 	})
 	simulate(t, "a placeholder's ID can be withdrawn again", func(c *cluster) {
 		g, _ := c.startPool(0, nil)
 		for range 2 {
-			c.must(g.IncreaseSize(c.ctx, 1))
-			c.must(c.deleteNodes(g, c.instances(g)[0].Node()))
+			c.Must(g.IncreaseSize(c.Ctx, 1))
+			c.Must(c.deleteNodes(g, c.InstancesOf(g)[0].Node()))
 			c.wantTarget(g, 0)
 		}
 	})
 	simulate(t, "no nodes, or one of another pool", func(c *cluster) {
 		others := c.addPool("b", 1, nil)
 		g, nodes := c.startPool(2, nil)
-		c.must(c.deleteNodes(g))
-		c.wantError(c.deleteNodes(g, nodes[0], others[0]), "node b-0 does not belong")
-		c.want("writes", len(c.patches)+len(c.kube.Actions()), 0)
+		c.Must(c.deleteNodes(g))
+		c.WantError(c.deleteNodes(g, nodes[0], others[0]), "node b-0 does not belong")
+		c.Equal("writes", len(c.patches)+len(c.kube.Actions()), 0)
 	})
 }
 
@@ -76,11 +76,11 @@ func TestNoNodeIsRemovedWhileALowerTargetWouldOnlyCancelAnOrder(t *testing.T) {
 	} {
 		simulate(t, name, func(c *cluster) {
 			g, nodes := c.startPool(2, nil)
-			c.must(g.IncreaseSize(c.ctx, 2))
+			c.Must(g.IncreaseSize(c.Ctx, 2))
 			c.edit("a", "status", test.status)
-			c.want("removed", c.deleteNodes(g, nodes[0]) == nil, test.removed)
-			c.want("tainted", hasDeletionTaint(c.liveNode("a-0")), test.removed)
-			c.want("has an instance", c.hasInstance(nodes[0]), !test.removed)
+			c.Equal("removed", c.deleteNodes(g, nodes[0]) == nil, test.removed)
+			c.Equal("tainted", hasDeletionTaint(c.liveNode("a-0")), test.removed)
+			c.Equal("has an instance", c.hasInstance(nodes[0]), !test.removed)
 			c.wantTarget(g, map[bool]int{true: 3, false: 4}[test.removed])
 		})
 	}
@@ -103,63 +103,63 @@ func TestTheTaintIsThereBeforeTheTargetDrops(t *testing.T) {
 		}}
 		stale := nodes[0].DeepCopy()
 		tainted(stale)
-		c.intercept("patch", beforeServing(func() { c.want("node at the patch", c.liveNode("a-0"), want) }))
-		c.must(c.deleteNodes(g, stale))
+		c.intercept("patch", beforeServing(func() { c.Equal("node at the patch", c.liveNode("a-0"), want) }))
+		c.Must(c.deleteNodes(g, stale))
 		c.wantTarget(g, 1)
-		c.want("node afterwards", c.liveNode("a-0"), want)
+		c.Equal("node afterwards", c.liveNode("a-0"), want)
 		var verbs []string
 		for _, action := range c.kube.Actions() {
 			verbs = append(verbs, action.GetVerb())
 		}
-		c.want("calls on nodes", verbs, []string{"get", "update"})
+		c.Equal("calls on nodes", verbs, []string{"get", "update"})
 	})
 	simulate(t, "a tainted node is only read", func(c *cluster) {
 		node := c.addNode("a", "drained", tainted)
 		g, _ := c.startPool(0, object{"targetNodes": 1})
-		c.must(c.deleteNodes(g, node))
+		c.Must(c.deleteNodes(g, node))
 		c.wantTarget(g, 0)
-		c.want("calls on nodes", len(c.kube.Actions()), 1)
+		c.Equal("calls on nodes", len(c.kube.Actions()), 1)
 	})
 	simulate(t, "a conflict on the node is retried", func(c *cluster) {
 		g, nodes := c.startPool(1, nil)
 		c.failNextNodeUpdate(apierrors.NewConflict(corev1.Resource("nodes"), "a-0", errors.New("changed")))
-		c.must(c.deleteNodes(g, nodes[0]))
-		c.want("tainted", hasDeletionTaint(c.liveNode("a-0")), true)
+		c.Must(c.deleteNodes(g, nodes[0]))
+		c.Equal("tainted", hasDeletionTaint(c.liveNode("a-0")), true)
 	})
 	simulate(t, "no taint, no patch", func(c *cluster) {
 		g, nodes := c.startPool(1, nil)
 		c.failNextNodeUpdate(errConnectionReset)
-		c.wantError(c.deleteNodes(g, nodes[0]), "taint node a-0")
+		c.WantError(c.deleteNodes(g, nodes[0]), "taint node a-0")
 		c.wantTarget(g, 1)
 	})
 	simulate(t, "a node that is gone", func(c *cluster) {
 		g, nodes := c.startPool(2, nil)
-		c.must(c.kube.Tracker().Delete(corev1.SchemeGroupVersion.WithResource("nodes"), "", "a-0"))
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.kube.Tracker().Delete(corev1.SchemeGroupVersion.WithResource("nodes"), "", "a-0"))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.wantTarget(g, 1)
 	})
 	simulate(t, "a new node of the same name is left alone", func(c *cluster) {
 		g, nodes := c.startPool(1, nil)
 		c.removeNode(nodes[0])
 		successor := c.addNode("a", "a-0", func(n *corev1.Node) { n.UID = "uid-new" })
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.wantTarget(g, 1)
-		c.want("tainted", hasDeletionTaint(c.liveNode("a-0")), false)
-		c.want("has an instance", c.hasInstance(successor), true)
+		c.Equal("tainted", hasDeletionTaint(c.liveNode("a-0")), false)
+		c.Equal("has an instance", c.hasInstance(successor), true)
 	})
 	simulate(t, "a node that has moved to another pool", func(c *cluster) {
 		g, nodes := c.startPool(1, nil)
 		c.removeNode(nodes[0])
 		c.addNode("b", "a-0")
-		c.must(c.informer.Update(nodes[0]))
-		c.wantError(c.deleteNodes(g, nodes[0]), "has changed")
+		c.Must(c.Store.Update(nodes[0]))
+		c.WantError(c.deleteNodes(g, nodes[0]), "has changed")
 		c.wantTarget(g, 1)
 	})
 }
 
 func (c *cluster) resume(g cloudprovider.TaintSignalledGroup, nodes ...*corev1.Node) []string {
 	var names []string
-	for _, node := range g.ResumeRemovals(c.ctx, nodes) {
+	for _, node := range g.ResumeRemovals(c.Ctx, nodes) {
 		names = append(names, node.Name)
 	}
 	return names
@@ -170,20 +170,20 @@ func TestRemovalsResume(t *testing.T) {
 		x, y, z := c.addNode("a", "x", tainted), c.addNode("a", "y", tainted), c.addNode("a", "z", tainted)
 		stranger := c.addNode("b", "stranger", tainted)
 		g, _ := c.startPool(1, object{"targetNodes": 2})
-		c.want("resumed", c.resume(g, z, y, x, stranger), []string{"x", "y"})
-		c.want("resumed again", c.resume(g, z, y), []string{"y"})
-		c.want("have instances", []bool{c.hasInstance(x), c.hasInstance(y), c.hasInstance(z)}, []bool{false, false, true})
-		c.want("calls", len(c.calls)+len(c.kube.Actions()), 0)
+		c.Equal("resumed", c.resume(g, z, y, x, stranger), []string{"x", "y"})
+		c.Equal("resumed again", c.resume(g, z, y), []string{"y"})
+		c.Equal("have instances", []bool{c.hasInstance(x), c.hasInstance(y), c.hasInstance(z)}, []bool{false, false, true})
+		c.Equal("calls", len(c.calls)+len(c.kube.Actions()), 0)
 	})
 	simulate(t, "none in a pool at its target", func(c *cluster) {
 		node := c.addNode("a", "x", tainted)
 		g, _ := c.startPool(1, object{"targetNodes": 2})
-		c.want("resumed", c.resume(g, node), []string{})
+		c.Equal("resumed", c.resume(g, node), []string{})
 	})
 	simulate(t, "a terminating node uses none of the surplus", func(c *cluster) {
 		x, y := c.addNode("a", "x", tainted, terminating), c.addNode("a", "y", tainted)
 		g, _ := c.startPool(1, nil)
-		c.want("resumed", c.resume(g, x, y), []string{"x", "y"})
+		c.Equal("resumed", c.resume(g, x, y), []string{"x", "y"})
 	})
 	for name, test := range map[string]struct {
 		patch   interceptor
@@ -197,14 +197,14 @@ func TestRemovalsResume(t *testing.T) {
 			g, _ := c.startPool(1, object{"targetNodes": 2})
 			c.intercept("patch", test.patch)
 			c.intercept("get", nil, answer(http.StatusServiceUnavailable))
-			c.want("is unknown", errors.Is(c.deleteNodes(g, node), cloudprovider.ErrUnknownOutcome), true)
+			c.Equal("is unknown", errors.Is(c.deleteNodes(g, node), cloudprovider.ErrUnknownOutcome), true)
 
-			c.want("kept tainted before the refresh", c.resume(g, node), []string{"x"})
+			c.Equal("kept tainted before the refresh", c.resume(g, node), []string{"x"})
 			c.refreshAfter(15*time.Minute - time.Second)
-			c.want("kept tainted while the patch may land", c.resume(g, node), []string{"x"})
+			c.Equal("kept tainted while the patch may land", c.resume(g, node), []string{"x"})
 			c.refreshAfter(time.Second)
-			c.want("resumed", c.resume(g, node), test.resumed)
-			c.want("has an instance", c.hasInstance(node), test.resumed == nil)
+			c.Equal("resumed", c.resume(g, node), test.resumed)
+			c.Equal("has an instance", c.hasInstance(node), test.resumed == nil)
 		})
 	}
 }
@@ -213,44 +213,44 @@ func TestLeavingNodesHaveNoInstance(t *testing.T) {
 	const warning = "has kept"
 	simulate(t, "and do not hide the next node, until CKS has kept them for 15 minutes", func(c *cluster) {
 		g, nodes := c.startPool(1, nil)
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		kept := time.Now().Add(15 * time.Minute)
-		c.must(g.IncreaseSize(c.ctx, 1))
+		c.Must(g.IncreaseSize(c.Ctx, 1))
 		c.refreshAfter(time.Until(kept) - time.Second)
-		c.must(c.deleteNodes(g, nodes[0]))
-		c.want("has an instance", c.hasInstance(nodes[0]), false)
-		c.want("instances", c.instances(g), []cloudprovider.Instance{
+		c.Must(c.deleteNodes(g, nodes[0]))
+		c.Equal("has an instance", c.hasInstance(nodes[0]), false)
+		c.Equal("instances", c.InstancesOf(g), []cloudprovider.Instance{
 			{ID: "cw://a-0", State: cloudprovider.InstanceDeleting},
 			{ID: "coreweave-placeholder://uid-a/0", State: cloudprovider.InstanceCreating, Placeholder: true},
 		})
 
 		c.refreshAfter(time.Second)
-		c.want("has an instance once kept", c.hasInstance(nodes[0]), true)
-		c.want("instances once kept", c.instances(g), []cloudprovider.Instance{{ID: "cw://a-0"}})
-		c.want("resumed", c.resume(g, c.liveNode("a-0")), []string{})
+		c.Equal("has an instance once kept", c.hasInstance(nodes[0]), true)
+		c.Equal("instances once kept", c.InstancesOf(g), []cloudprovider.Instance{{ID: "cw://a-0"}})
+		c.Equal("resumed", c.resume(g, c.liveNode("a-0")), []string{})
 		c.refresh()
-		c.want("warnings", c.timesLogged(warning, "a-0"), 1)
+		c.Equal("warnings", c.TimesLogged(warning, "a-0"), 1)
 	})
 	simulate(t, "for as long as the pool is over its target", func(c *cluster) {
 		g, nodes := c.startPool(2, nil)
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.refreshAfter(time.Hour)
-		c.want("has an instance", c.hasInstance(nodes[0]), false)
-		c.want("warnings", c.timesLogged(warning), 0)
+		c.Equal("has an instance", c.hasInstance(nodes[0]), false)
+		c.Equal("warnings", c.TimesLogged(warning), 0)
 	})
 	simulate(t, "for as long as they terminate", func(c *cluster) {
 		node := c.addNode("a", "x", terminating)
 		g, _ := c.startPool(0, object{"targetNodes": 1})
-		c.must(c.deleteNodes(g, node))
+		c.Must(c.deleteNodes(g, node))
 		c.refreshAfter(time.Hour)
-		c.want("has an instance", c.hasInstance(node), false)
+		c.Equal("has an instance", c.hasInstance(node), false)
 	})
 	simulate(t, "and are forgotten once gone", func(c *cluster) {
 		g, nodes := c.startPool(1, nil)
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.removeNode(nodes[0])
 		c.refreshAfter(time.Hour)
-		c.want("has writes to remember", c.provider.(*provider).Status(g.ID()).Changing, false)
-		c.want("warnings", c.timesLogged(warning), 0)
+		c.Equal("has writes to remember", c.provider.(*provider).Status(g.ID()).Changing, false)
+		c.Equal("warnings", c.TimesLogged(warning), 0)
 	})
 }

@@ -21,23 +21,23 @@ func TestWritesKeepOtherEdits(t *testing.T) {
 	simulate(t, "edit since the refresh", func(c *cluster) {
 		g, _ := c.startPool(1, nil)
 		c.edit("a", "spec", object{"targetNodes": 4})
-		c.must(g.IncreaseSize(c.ctx, 2))
+		c.Must(g.IncreaseSize(c.Ctx, 2))
 		c.wantTarget(g, 6)
-		c.want("patches", c.patches, []string{`{"metadata":{"resourceVersion":"2"},"spec":{"targetNodes":6}}`})
+		c.Equal("patches", c.patches, []string{`{"metadata":{"resourceVersion":"2"},"spec":{"targetNodes":6}}`})
 	})
 	simulate(t, "edit between the read and the patch", func(c *cluster) {
 		g, _ := c.startPool(1, nil)
 		c.intercept("patch", beforeServing(func() { c.edit("a", "spec", object{"targetNodes": 2}) }))
-		c.must(g.IncreaseSize(c.ctx, 1))
+		c.Must(g.IncreaseSize(c.Ctx, 1))
 		c.wantTarget(g, 3)
 	})
 	simulate(t, "five retries and no more", func(c *cluster) {
 		g, _ := c.startPool(1, nil)
 		statusUpdate := beforeServing(func() { c.edit("a", "status", nil) })
 		c.intercept("patch", slices.Repeat([]interceptor{statusUpdate}, 5)...)
-		c.must(g.IncreaseSize(c.ctx, 1))
+		c.Must(g.IncreaseSize(c.Ctx, 1))
 		c.intercept("patch", slices.Repeat([]interceptor{statusUpdate}, 6)...)
-		c.want("IsConflict", apierrors.IsConflict(g.IncreaseSize(c.ctx, 1)), true)
+		c.Equal("IsConflict", apierrors.IsConflict(g.IncreaseSize(c.Ctx, 1)), true)
 		c.wantTarget(g, 2)
 	})
 }
@@ -49,26 +49,26 @@ func TestWritesToAPoolTakeTurns(t *testing.T) {
 		var writes sync.WaitGroup
 		for _, node := range nodes {
 			g := c.group("a")
-			writes.Go(func() { c.want("delete", c.deleteNodes(g, node), nil) })
+			writes.Go(func() { c.Equal("delete", c.deleteNodes(g, node), nil) })
 			synctest.Wait()
 			c.refresh()
 		}
-		writes.Go(func() { c.want("increase", c.group("a").IncreaseSize(c.ctx, 3), nil) })
+		writes.Go(func() { c.Equal("increase", c.group("a").IncreaseSize(c.Ctx, 3), nil) })
 		writes.Wait()
 		c.wantTarget(c.group("a"), 3)
-		c.want("writes", slices.DeleteFunc(c.calls, func(verb string) bool { return verb == "list" }),
+		c.Equal("writes", slices.DeleteFunc(c.calls, func(verb string) bool { return verb == "list" }),
 			slices.Repeat([]string{"get", "patch"}, 9))
 	})
 	simulate(t, "a slow pool holds up only its own writes, and they can give up", func(c *cluster) {
 		c.addPool("b", 0, nil)
 		g, _ := c.startPool(0, nil)
 		c.intercept("patch", beforeServing(func() {
-			c.must(c.group("b").IncreaseSize(c.ctx, 1))
-			ctx, cancel := context.WithTimeout(c.ctx, time.Second)
+			c.Must(c.group("b").IncreaseSize(c.Ctx, 1))
+			ctx, cancel := context.WithTimeout(c.Ctx, time.Second)
 			defer cancel()
-			c.wantError(g.IncreaseSize(ctx, 5), "deadline exceeded")
+			c.WantError(g.IncreaseSize(ctx, 5), "deadline exceeded")
 		}))
-		c.must(g.IncreaseSize(c.ctx, 2))
+		c.Must(g.IncreaseSize(c.Ctx, 2))
 		c.wantTarget(g, 2)
 		c.wantTarget(c.group("b"), 1)
 	})
@@ -77,8 +77,8 @@ func TestWritesToAPoolTakeTurns(t *testing.T) {
 func TestOutcomesAreSettled(t *testing.T) {
 	simulate(t, "the reply is enough", func(c *cluster) {
 		g, _ := c.startPool(1, nil)
-		c.must(g.IncreaseSize(c.ctx, 2))
-		c.want("calls", c.calls, []string{"get", "patch"})
+		c.Must(g.IncreaseSize(c.Ctx, 2))
+		c.Equal("calls", c.calls, []string{"get", "patch"})
 		c.wantTarget(g, 3)
 	})
 
@@ -126,9 +126,9 @@ func TestOutcomesAreSettled(t *testing.T) {
 		simulate(t, name, func(c *cluster) {
 			g, _ := c.startPool(1, nil)
 			test.script(c)
-			err := g.IncreaseSize(c.ctx, 2)
+			err := g.IncreaseSize(c.Ctx, 2)
 			if (err != nil) != (test.refused || test.unknown) || errors.Is(err, cloudprovider.ErrUnknownOutcome) != test.unknown {
-				c.t.Errorf("got error %v; want refused %t, unknown %t", err, test.refused, test.unknown)
+				c.Errorf("got error %v; want refused %t, unknown %t", err, test.refused, test.unknown)
 			}
 			if err != nil {
 				c.refreshAfter(5 * time.Minute)
@@ -139,17 +139,17 @@ func TestOutcomesAreSettled(t *testing.T) {
 
 	simulate(t, "cancelled during the patch", func(c *cluster) {
 		g, _ := c.startPool(1, nil)
-		ctx, cancel := context.WithTimeout(c.ctx, time.Second)
+		ctx, cancel := context.WithTimeout(c.Ctx, time.Second)
 		defer cancel()
 		c.intercept("patch", hang)
-		c.want("is unknown", errors.Is(g.IncreaseSize(ctx, 1), cloudprovider.ErrUnknownOutcome), true)
+		c.Equal("is unknown", errors.Is(g.IncreaseSize(ctx, 1), cloudprovider.ErrUnknownOutcome), true)
 	})
 	simulate(t, "a delete whose reply is lost succeeds", func(c *cluster) {
 		g, nodes := c.startBootingPool(2, 2)
 		c.intercept("patch", loseReply)
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.wantTarget(g, 3)
-		c.want("has an instance", c.hasInstance(nodes[0]), false)
+		c.Equal("has an instance", c.hasInstance(nodes[0]), false)
 	})
 }
 
@@ -164,21 +164,21 @@ func TestDecreaseWithdrawsOnlyMissingNodes(t *testing.T) {
 	} {
 		simulate(t, fmt.Sprintf("%+v", test), func(c *cluster) {
 			g, _ := c.startPool(test.nodes, object{"targetNodes": test.target, "minNodes": test.minNodes})
-			c.want("refused", g.DecreaseTargetSize(c.ctx, test.delta) != nil, test.want == test.target)
+			c.Equal("refused", g.DecreaseTargetSize(c.Ctx, test.delta) != nil, test.want == test.target)
 			c.wantTarget(g, test.want)
-			c.want("patched", len(c.patches) > 0, test.want != test.target)
+			c.Equal("patched", len(c.patches) > 0, test.want != test.target)
 		})
 	}
 	simulate(t, "a node that arrived since the refresh stays", func(c *cluster) {
 		g, _ := c.startPool(0, object{"targetNodes": 2})
 		c.addNode("a", "late")
-		c.must(g.DecreaseTargetSize(c.ctx, -2))
+		c.Must(g.DecreaseTargetSize(c.Ctx, -2))
 		c.wantTarget(g, 1)
 	})
 	simulate(t, "the delta is negative", func(c *cluster) {
 		g, _ := c.startPool(0, object{"targetNodes": 2})
-		c.wantError(g.DecreaseTargetSize(c.ctx, 0), "must be negative")
-		c.wantError(g.DecreaseTargetSize(c.ctx, 1), "must be negative")
+		c.WantError(g.DecreaseTargetSize(c.Ctx, 0), "must be negative")
+		c.WantError(g.DecreaseTargetSize(c.Ctx, 1), "must be negative")
 		c.wantTarget(g, 2)
 	})
 }
@@ -186,28 +186,28 @@ func TestDecreaseWithdrawsOnlyMissingNodes(t *testing.T) {
 func TestOnlyTheBoundBeingApproachedCounts(t *testing.T) {
 	simulate(t, "increase", func(c *cluster) {
 		g, _ := c.startPool(1, object{"minNodes": 5})
-		c.wantError(g.IncreaseSize(c.ctx, 0), "must be positive")
-		c.wantError(g.IncreaseSize(c.ctx, -1), "must be positive")
-		c.wantError(g.IncreaseSize(c.ctx, 10), "maximum of 10")
-		c.wantError(g.IncreaseSize(c.ctx, math.MaxInt), "maximum of 10")
-		c.must(g.IncreaseSize(c.ctx, 1))
+		c.WantError(g.IncreaseSize(c.Ctx, 0), "must be positive")
+		c.WantError(g.IncreaseSize(c.Ctx, -1), "must be positive")
+		c.WantError(g.IncreaseSize(c.Ctx, 10), "maximum of 10")
+		c.WantError(g.IncreaseSize(c.Ctx, math.MaxInt), "maximum of 10")
+		c.Must(g.IncreaseSize(c.Ctx, 1))
 		c.wantTarget(g, 2)
-		c.must(g.IncreaseSize(c.ctx, 8))
+		c.Must(g.IncreaseSize(c.Ctx, 8))
 		c.wantTarget(g, 10)
 	})
 	simulate(t, "delete", func(c *cluster) {
 		g, nodes := c.startPool(4, object{"minNodes": 2, "maxNodes": 2})
-		c.must(c.deleteNodes(g, nodes[0]))
+		c.Must(c.deleteNodes(g, nodes[0]))
 		c.wantTarget(g, 3)
-		c.wantError(c.deleteNodes(g, nodes[1], nodes[2]), "minimum of 2")
-		c.want("tainted by the refused call", hasDeletionTaint(c.liveNode("a-1")), false)
-		c.want("has an instance", c.hasInstance(nodes[1]), true)
-		c.must(c.deleteNodes(g, nodes[1]))
+		c.WantError(c.deleteNodes(g, nodes[1], nodes[2]), "minimum of 2")
+		c.Equal("tainted by the refused call", hasDeletionTaint(c.liveNode("a-1")), false)
+		c.Equal("has an instance", c.hasInstance(nodes[1]), true)
+		c.Must(c.deleteNodes(g, nodes[1]))
 		c.wantTarget(g, 2)
 	})
 	simulate(t, "placeholders at the minimum", func(c *cluster) {
 		g, _ := c.startPool(0, object{"minNodes": 1, "targetNodes": 1})
-		c.must(c.deleteNodes(g, c.instances(g)[0].Node()))
+		c.Must(c.deleteNodes(g, c.InstancesOf(g)[0].Node()))
 		c.wantTarget(g, 1)
 	})
 }
@@ -225,14 +225,14 @@ func TestWritesReachOnlyTheSameLivePool(t *testing.T) {
 		simulate(t, reason, func(c *cluster) {
 			g, nodes := c.startPool(1, object{"targetNodes": 2})
 			c.edit("a", test.section, test.fields)
-			c.wantError(g.IncreaseSize(c.ctx, 1), reason)
-			c.wantError(g.DecreaseTargetSize(c.ctx, -1), reason)
-			c.wantError(c.deleteNodes(g, nodes[0]), reason)
-			c.want("writes", len(c.patches)+len(c.kube.Actions()), 0)
+			c.WantError(g.IncreaseSize(c.Ctx, 1), reason)
+			c.WantError(g.DecreaseTargetSize(c.Ctx, -1), reason)
+			c.WantError(c.deleteNodes(g, nodes[0]), reason)
+			c.Equal("writes", len(c.patches)+len(c.kube.Actions()), 0)
 
 			c.refresh()
-			c.want("groups", len(c.groupNames()), test.groups)
-			c.want("the old group is listed", slices.Contains(c.provider.NodeGroups(), cloudprovider.NodeGroup(g)), false)
+			c.Equal("groups", len(c.groupNames()), test.groups)
+			c.Equal("the old group is listed", slices.Contains(c.provider.NodeGroups(), cloudprovider.NodeGroup(g)), false)
 		})
 	}
 }

@@ -13,9 +13,9 @@ import (
 )
 
 func (c *cluster) template(g cloudprovider.NodeGroup) *cloudprovider.Template {
-	c.t.Helper()
-	template, err := g.TemplateNodeInfo(c.ctx)
-	c.must(err)
+	c.Helper()
+	template, err := g.TemplateNodeInfo(c.Ctx)
+	c.Must(err)
 	return template
 }
 
@@ -44,17 +44,17 @@ func TestEveryTypeCanScaleFromZero(t *testing.T) {
 	} {
 		simulate(t, name, func(c *cluster) {
 			g, _ := c.startPool(0, object{"instanceType": name})
-			c.want("capacity", c.template(g).Node.Status.Capacity, want)
-			c.want("allocatable", c.template(g).Node.Status.Allocatable, want)
+			c.Equal("capacity", c.template(g).Node.Status.Capacity, want)
+			c.Equal("allocatable", c.template(g).Node.Status.Allocatable, want)
 		})
 	}
 	simulate(t, "a type that the table lacks", func(c *cluster) {
 		c.addPool("known", 0, nil)
 		g, _ := c.startPool(0, object{"instanceType": "future-4x"})
 		c.refresh()
-		_, err := g.TemplateNodeInfo(c.ctx)
-		c.want("is ErrNoTemplate", errors.Is(err, cloudprovider.ErrNoTemplate), true)
-		c.want("warnings", c.timesLogged("no template", "future-4x"), 1)
+		_, err := g.TemplateNodeInfo(c.Ctx)
+		c.Equal("is ErrNoTemplate", errors.Is(err, cloudprovider.ErrNoTemplate), true)
+		c.Equal("warnings", c.TimesLogged("no template", "future-4x"), 1)
 		c.template(c.group("known"))
 
 		arm := labelled(map[string]string{corev1.LabelArchStable: "arm64"})
@@ -62,11 +62,11 @@ func TestEveryTypeCanScaleFromZero(t *testing.T) {
 		c.addNode("fixed", "whole", ofType("future-4x"), arm, offering("nvidia.com/gpu=4"))
 		c.refresh()
 		template := c.template(g)
-		c.want("declared capacity", template.Node.Status.Capacity, resources())
-		c.want("declared architecture", template.Node.Labels[corev1.LabelArchStable], "")
-		c.want("declared type", template.Node.Labels[typeLabel], "future-4x")
-		c.want("borrowed", template.Borrowed.Allocatable, resources("cpu=63", "memory=490Gi", "nvidia.com/gpu=4"))
-		c.want("borrowed labels", template.Borrowed.Labels, map[string]string{"kubernetes.io/arch": "arm64"})
+		c.Equal("declared capacity", template.Node.Status.Capacity, resources())
+		c.Equal("declared architecture", template.Node.Labels[corev1.LabelArchStable], "")
+		c.Equal("declared type", template.Node.Labels[typeLabel], "future-4x")
+		c.Equal("borrowed", template.Borrowed.Allocatable, resources("cpu=63", "memory=490Gi", "nvidia.com/gpu=4"))
+		c.Equal("borrowed labels", template.Borrowed.Labels, map[string]string{"kubernetes.io/arch": "arm64"})
 	})
 }
 
@@ -74,9 +74,9 @@ func TestGPUsAreDescribed(t *testing.T) {
 	simulate(t, "label and resource", func(c *cluster) {
 		g, _ := c.startPool(0, object{"instanceType": gpuType})
 		node := c.template(g).Node
-		c.want("GPU label", c.provider.GPULabel(), "gpu.nvidia.com/class")
-		c.want("GPU type", node.Labels[c.provider.GPULabel()], "L40")
-		c.want("GPUs", node.Status.Allocatable["nvidia.com/gpu"], resources("n=8")["n"])
+		c.Equal("GPU label", c.provider.GPULabel(), "gpu.nvidia.com/class")
+		c.Equal("GPU type", node.Labels[c.provider.GPULabel()], "L40")
+		c.Equal("GPUs", node.Status.Allocatable["nvidia.com/gpu"], resources("n=8")["n"])
 	})
 }
 
@@ -88,23 +88,23 @@ func TestTemplateMatchesCoreWeavesSelectors(t *testing.T) {
 			"coreweave.com/a": "dropped", poolNameLabel: "dropped", typeLabel: "dropped",
 		}})
 		template := c.template(g)
-		c.want("labels", template.Node.Labels, map[string]string{
+		c.Equal("labels", template.Node.Labels, map[string]string{
 			"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
 			"node.kubernetes.io/instance-type": gpuType, "node.coreweave.cloud/type": gpuType,
 			"compute.coreweave.com/node-pool": "a", "compute.coreweave.com/node-pool-uid": "uid-a",
 			"gpu.nvidia.com/class": "L40", "gpu.nvidia.com/model": "mine",
 			"notcoreweave.com/kept": "1", "coreweave.com": "kept",
 		})
-		c.want("taints", template.Node.Spec.Taints, taints)
-		c.want("passing taints", template.PassingTaints, []string{"node.coreweave.cloud/evict", "node.coreweave.cloud/reserved"})
-		c.want("harmless taints", template.HarmlessTaints, []string{"is_cpu_compute", "is_gpu"})
+		c.Equal("taints", template.Node.Spec.Taints, taints)
+		c.Equal("passing taints", template.PassingTaints, []string{"node.coreweave.cloud/evict", "node.coreweave.cloud/reserved"})
+		c.Equal("harmless taints", template.HarmlessTaints, []string{"is_cpu_compute", "is_gpu"})
 	})
 	simulate(t, "an ARM type whose class is not known", func(c *cluster) {
 		g, _ := c.startPool(0, object{"instanceType": "gd-1xgh200"})
 		labels := c.template(g).Node.Labels
 		_, hasClass := labels[gpuClassLabel]
-		c.want("architecture", labels[corev1.LabelArchStable], "arm64")
-		c.want("has a class", hasClass, false)
+		c.Equal("architecture", labels[corev1.LabelArchStable], "arm64")
+		c.Equal("has a class", hasClass, false)
 	})
 }
 
@@ -119,7 +119,7 @@ func TestGPULabelsHaveCoreWeavesValuesOrNone(t *testing.T) {
 		simulate(t, name, func(c *cluster) {
 			g, _ := c.startPool(0, object{"instanceType": name})
 			labels := c.template(g).Node.Labels
-			c.want("class and model", []string{labels[gpuClassLabel], labels[gpuModelLabel]}, want)
+			c.Equal("class and model", []string{labels[gpuClassLabel], labels[gpuModelLabel]}, want)
 		})
 	}
 }
@@ -135,8 +135,8 @@ func TestPoolsOfOneTypeDifferOnlyInLabelsThatBalancingIgnores(t *testing.T) {
 				delete(b, key)
 			}
 		}
-		c.want("labels that count", a, b)
-		c.want("the type counts", a[typeLabel], cpuType)
+		c.Equal("labels that count", a, b)
+		c.Equal("the type counts", a[typeLabel], cpuType)
 	})
 }
 
@@ -151,8 +151,8 @@ func TestBorrowing(t *testing.T) {
 				"node.coreweave.cloud/state": "production", "team": "theirs",
 			}))
 		c.refresh()
-		c.want("declaration", c.template(g).Node, declared)
-		c.want("borrowed", c.template(g).Borrowed, cloudprovider.Borrowed{
+		c.Equal("declaration", c.template(g).Node, declared)
+		c.Equal("borrowed", c.template(g).Borrowed, cloudprovider.Borrowed{
 			Labels:      map[string]string{"gpu.nvidia.com/vram": "48", "node.coreweave.cloud/cpu": "xeon"},
 			Capacity:    resources("cpu=64", "memory=500Gi"),
 			Allocatable: resources("cpu=63", "memory=490Gi", "pods=100", "ephemeral-storage=1Ti"),
@@ -169,7 +169,7 @@ func TestBorrowing(t *testing.T) {
 		simulate(t, "nothing from a node that is "+name, func(c *cluster) {
 			c.addNode("a", "x", edit)
 			g, _ := c.startPool(0, nil)
-			c.want("borrowed", c.template(g).Borrowed, cloudprovider.Borrowed{})
+			c.Equal("borrowed", c.template(g).Borrowed, cloudprovider.Borrowed{})
 		})
 	}
 	simulate(t, "from the oldest node, then by name", func(c *cluster) {
@@ -179,7 +179,7 @@ func TestBorrowing(t *testing.T) {
 		time.Sleep(time.Minute)
 		c.addNode("a", "b", labelled(map[string]string{cpuLabel: "b"}))
 		g, _ := c.startPool(0, nil)
-		c.want("donor", c.template(g).Borrowed.Labels[cpuLabel], "k")
+		c.Equal("donor", c.template(g).Borrowed.Labels[cpuLabel], "k")
 	})
 }
 

@@ -22,8 +22,8 @@ func TestConfigurationAsPeopleSaveIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			got, err := readSettings(klog.FromContext(w.ctx), w.writeFile("cloud.yaml", text))
-			w.must(err)
+			got, err := readSettings(klog.FromContext(w.Ctx), w.writeFile("cloud.yaml", text))
+			w.Must(err)
 			if diff := cmp.Diff(want, got, cmp.AllowUnexported(settings{})); diff != "" {
 				t.Error(diff)
 			}
@@ -39,10 +39,10 @@ func TestAddresses(t *testing.T) {
 		"unix:///run/x.sock":  {"unix:///run/x.sock", "unix"},
 		"unix:/run/x.sock":    {"unix:/run/x.sock", "unix"},
 	} {
-		got, err := readSettings(klog.FromContext(w.ctx), w.writeFile("cloud.yaml", "address: '"+address+"'"))
-		w.must(err)
-		w.want(address, [2]string{got.target, got.host}, want)
-		w.want("default time-out", got.timeout, 5*time.Second)
+		got, err := readSettings(klog.FromContext(w.Ctx), w.writeFile("cloud.yaml", "address: '"+address+"'"))
+		w.Must(err)
+		w.Equal(address, [2]string{got.target, got.host}, want)
+		w.Equal("default time-out", got.timeout, 5*time.Second)
 	}
 }
 
@@ -72,20 +72,20 @@ func TestBadConfigurationNamesFileFieldAndCause(t *testing.T) {
 		address + "cert: " + files.cert + "\nkey: " + files.key + "\ncacert: " + notPEM: "field cacert: error creating pool from " + notPEM,
 	} {
 		_, err := w.build(text)
-		w.wantError(err, "cloud.yaml: "+want)
+		w.WantError(err, "cloud.yaml: "+want)
 	}
-	_, err := New(w.ctx, cloudprovider.Options{})
-	w.wantError(err, "--cloud-config is required")
-	_, err = New(w.ctx, cloudprovider.Options{CloudConfig: "missing.yaml"})
-	w.wantError(err, "missing.yaml: no such file")
+	_, err := New(w.Ctx, cloudprovider.Options{})
+	w.WantError(err, "--cloud-config is required")
+	_, err = New(w.Ctx, cloudprovider.Options{CloudConfig: "missing.yaml"})
+	w.WantError(err, "missing.yaml: no such file")
 }
 
 func TestPartOfTheTLSFilesIsRefused(t *testing.T) {
 	w := newWorld(t)
 	for _, lines := range []string{"cacert: ca.pem", "key: key.pem", "cacert: ca.pem\nkey: key.pem\ncert: ''"} {
 		_, err := w.build("address: 127.0.0.1:1\n" + lines)
-		w.wantError(err, "field cert")
-		w.wantError(err, "is required, since TLS needs")
+		w.WantError(err, "field cert")
+		w.WantError(err, "is required, since TLS needs")
 	}
 }
 
@@ -93,6 +93,6 @@ func TestTimeoutMustBePositive(t *testing.T) {
 	w := newWorld(t)
 	for _, timeout := range []string{"0", "0s", "-1s"} {
 		_, err := w.build("address: 127.0.0.1:1\ngrpc_timeout: " + timeout)
-		w.wantError(err, "is not a positive duration")
+		w.WantError(err, "is not a positive duration")
 	}
 }

@@ -49,11 +49,11 @@ func (w *world) InterceptNextWrite(handle func(apply func())) {
 }
 
 func (w *world) ClearProviderID(name string) {
-	node, _, err := w.informer.GetByKey(name)
-	w.must(err)
+	node, _, err := w.Store.GetByKey(name)
+	w.Must(err)
 	unidentified := node.(*corev1.Node).DeepCopy()
 	unidentified.Spec.ProviderID = ""
-	w.must(w.informer.Update(unidentified))
+	w.Must(w.Store.Update(unidentified))
 }
 
 func (w *world) SellOut(group string) {

@@ -33,12 +33,12 @@ type identity struct {
 
 func newIdentity(w *world) identity {
 	public, private, err := ed25519.GenerateKey(nil)
-	w.must(err)
+	w.Must(err)
 	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotBefore: time.Now(), NotAfter: time.Now().Add(time.Hour)}
 	certDER, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	w.must(err)
+	w.Must(err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(private)
-	w.must(err)
+	w.Must(err)
 	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})
 	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
 	roots := x509.NewCertPool()
@@ -63,13 +63,13 @@ func TestRealSockets(t *testing.T) {
 	w := newWorld(t)
 	listen := func(network, address string, options ...grpc.ServerOption) string {
 		listener, err := net.Listen(network, address)
-		w.must(err)
+		w.Must(err)
 		w.serve(listener, options...)
 		return listener.Addr().String()
 	}
 	// The test's own folder may be too long a path for a socket.
 	dir, err := os.MkdirTemp("", "grpc")
-	w.must(err)
+	w.Must(err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	id := newIdentity(w)
 	plain, secure, socket := listen("tcp", "127.0.0.1:0"), listen("tcp", "127.0.0.1:0", id.server), listen("unix", filepath.Join(dir, "s"))
@@ -84,11 +84,11 @@ func TestRealSockets(t *testing.T) {
 		id.configuration(strings.Replace(secure, "127.0.0.1", "localhost", 1)): "localhost",
 	} {
 		p, err := w.build(configuration)
-		w.must(err)
-		if err := p.Refresh(w.ctx); wantError == "" {
-			w.must(err)
+		w.Must(err)
+		if err := p.Refresh(w.Ctx); wantError == "" {
+			w.Must(err)
 		} else {
-			w.wantError(err, wantError)
+			w.WantError(err, wantError)
 		}
 	}
 }
@@ -108,19 +108,19 @@ func TestCertificatesAreReadAtEachHandshake(t *testing.T) {
 		restartServer(first)
 		p, err := w.build(first.configuration("127.0.0.1:1"),
 			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.Load().DialContext(ctx) }))
-		w.must(err)
-		w.must(p.Refresh(w.ctx))
+		w.Must(err)
+		w.Must(p.Refresh(w.Ctx))
 
 		// Half-way through a rotation, the certificate does not match the key.
-		w.must(os.Rename(second.files.cert, first.files.cert))
+		w.Must(os.Rename(second.files.cert, first.files.cert))
 		restartServer(first)
-		w.must(p.Refresh(w.ctx))
-		w.wantLogged("last good certificates", 1)
+		w.Must(p.Refresh(w.Ctx))
+		w.WantLogged(1, "last good certificates")
 
-		w.must(os.Rename(second.files.key, first.files.key))
-		w.must(os.Rename(second.files.cacert, first.files.cacert))
+		w.Must(os.Rename(second.files.key, first.files.key))
+		w.Must(os.Rename(second.files.cacert, first.files.cacert))
 		restartServer(second)
-		w.must(p.Refresh(w.ctx))
+		w.Must(p.Refresh(w.Ctx))
 	})
 }
 
@@ -142,7 +142,7 @@ func TestLargeRepliesAndDeadConnections(t *testing.T) {
 		w.pools["a"].target = 1
 		w.on("NodeGroupNodes", reply(&pb.NodeGroupNodesResponse{Instances: []*pb.Instance{{Id: strings.Repeat("x", 5<<20)}}}))
 		w.refresh()
-		w.want("instances", len(w.instances()), 1)
+		w.Equal("instances", len(w.instances()), 1)
 	})
 	simulate(t, "a dead connection is replaced", func(w *world) {
 		var dead atomic.Bool
@@ -157,7 +157,7 @@ func TestLargeRepliesAndDeadConnections(t *testing.T) {
 		w.refresh()
 		dead.Store(true)
 		for range timeoutsBeforeRedial {
-			w.wantError(w.provider.Refresh(w.ctx), "DeadlineExceeded")
+			w.WantError(w.provider.Refresh(w.Ctx), "DeadlineExceeded")
 		}
 		w.refresh()
 		time.Sleep(2 * defaultTimeout)
@@ -175,10 +175,10 @@ func TestServerThatIsDown(t *testing.T) {
 			return dial(ctx)
 		}
 		start := time.Now()
-		err := w.provider.Refresh(w.ctx)
-		w.wantError(err, "connection refused")
-		w.want("virtual time", time.Since(start), time.Duration(0))
-		w.want("surely not sent", errors.Is(err, errNotSent), true)
+		err := w.provider.Refresh(w.Ctx)
+		w.WantError(err, "connection refused")
+		w.Equal("virtual time", time.Since(start), time.Duration(0))
+		w.Equal("surely not sent", errors.Is(err, errNotSent), true)
 
 		time.Sleep(20 * time.Minute)
 		up.Store(true)

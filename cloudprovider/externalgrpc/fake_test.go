@@ -9,12 +9,10 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -24,13 +22,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	pb "k8s.io/autoscaler/cluster-autoscaler/cloudprovider/externalgrpc/externalgrpcpb"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 )
 
 // server is as careless as the protocol allows: it checks no maximum, deletes as it goes, counts a repeated
@@ -191,14 +186,12 @@ func (s *server) NodeGroupTemplateNodeInfo(
 
 // world joins a provider to a server. Unless a test says otherwise, they talk through memory, so that time can be virtual.
 type world struct {
+	*providertest.Case
 	*server
 	// These take effect at the next start.
 	dryRun        bool
 	configuration string
 
-	t        testing.TB
-	ctx      context.Context
-	informer toolscache.Indexer
 	booted   int
 	dial     func(context.Context) (net.Conn, error)
 	provider cloudprovider.CloudProvider
@@ -207,10 +200,9 @@ type world struct {
 }
 
 func newWorld(t testing.TB) *world {
-	logger := ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true), ktesting.Verbosity(0)))
 	w := &world{
 		server: &server{pools: map[string]*pool{}, hooks: map[string]hook{}, requests: map[string][]proto.Message{}},
-		t:      t, ctx: klog.NewContext(t.Context(), logger), informer: toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, nil),
+		Case:   providertest.New(t, 0, cmpopts.EquateEmpty()),
 	}
 	listener := bufconn.Listen(1 << 16)
 	w.serve(listener)
@@ -234,33 +226,33 @@ func (w *world) serve(listener net.Listener, options ...grpc.ServerOption) (stop
 	s := grpc.NewServer(append(options, grpc.UnaryInterceptor(w.intercept), grpc.WaitForHandlers(true))...)
 	pb.RegisterCloudProviderServer(s, w.server)
 	go func() { _ = s.Serve(listener) }()
-	w.t.Cleanup(s.Stop)
+	w.TB.Cleanup(s.Stop)
 	return s.Stop
 }
 
 func (w *world) writeFile(name, content string) string {
-	file := filepath.Join(w.t.TempDir(), name)
-	w.must(os.WriteFile(file, []byte(content), 0o600))
+	file := filepath.Join(w.TempDir(), name)
+	w.Must(os.WriteFile(file, []byte(content), 0o600))
 	return file
 }
 
 func (w *world) build(configuration string, options ...grpc.DialOption) (cloudprovider.CloudProvider, error) {
-	p, err := newProvider(w.ctx, cloudprovider.Options{
-		CloudConfig: w.writeFile("cloud.yaml", configuration), Nodes: corelisters.NewNodeLister(w.informer),
+	p, err := newProvider(w.Ctx, cloudprovider.Options{
+		CloudConfig: w.writeFile("cloud.yaml", configuration), Nodes: w.Lister(),
 		DryRun: w.dryRun, Fence: func() error { return w.fenced },
 	}, options...)
 	if err == nil {
 		w.provider = p
-		w.t.Cleanup(func() { _ = p.(*provider).connection.channel.Load().Close() })
+		w.TB.Cleanup(func() { _ = p.(*provider).connection.channel.Load().Close() })
 	}
 	return p, err
 }
 
 func (w *world) start(options ...grpc.DialOption) {
-	w.t.Helper()
+	w.Helper()
 	dialer := grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return w.dial(ctx) })
 	_, err := w.build("address: 127.0.0.1:1\n"+w.configuration, append(options, dialer)...)
-	w.must(err)
+	w.Must(err)
 }
 
 func (w *world) addPool(id string, least, most, nodes int) {
@@ -277,7 +269,7 @@ func (w *world) Settle(id string) []*corev1.Node {
 		if len(kept) < int(p.target) && !slices.Contains(p.deleted, node.Spec.ProviderID) {
 			kept = append(kept, node)
 		} else {
-			w.must(w.informer.Delete(node))
+			w.Must(w.Store.Delete(node))
 		}
 	}
 	for len(kept) < int(p.target) && !p.soldOut {
@@ -294,61 +286,24 @@ func (w *world) addNode(pool string) *corev1.Node {
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"pool": pool}},
 		Spec:       corev1.NodeSpec{ProviderID: "fake://" + name},
 	}
-	w.must(w.informer.Add(node))
+	w.Must(w.Store.Add(node))
 	return node
 }
 
 // refresh returns the first group.
 func (w *world) refresh() cloudprovider.ConfigurableGroup {
-	w.t.Helper()
-	w.must(w.provider.Refresh(w.ctx))
+	w.Helper()
+	w.Must(w.provider.Refresh(w.Ctx))
 	return w.group().(cloudprovider.ConfigurableGroup)
 }
 
 func (w *world) group() cloudprovider.NodeGroup { return w.provider.NodeGroups()[0] }
 
-func (w *world) target() int {
-	w.t.Helper()
-	target, err := w.group().TargetSize(w.ctx)
-	w.must(err)
-	return target
-}
+func (w *world) target() int { return w.TargetOf(w.group()) }
 
-func (w *world) instances() []cloudprovider.Instance {
-	w.t.Helper()
-	instances, err := w.group().Instances(w.ctx)
-	w.must(err)
-	return instances
-}
-
-func (w *world) must(err error) {
-	w.t.Helper()
-	if err != nil {
-		w.t.Fatal(err)
-	}
-}
-
-func (w *world) want(what string, got, want any) {
-	w.t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		w.t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func (w *world) wantError(err error, text string) {
-	w.t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		w.t.Errorf("got error %v, want one with %q", err, text)
-	}
-}
+func (w *world) instances() []cloudprovider.Instance { return w.InstancesOf(w.group()) }
 
 func (w *world) wantCalls(method string, want int) {
-	w.t.Helper()
-	w.want("calls of "+method, len(w.received(method)), want)
-}
-
-func (w *world) wantLogged(text string, times int) {
-	w.t.Helper()
-	log := klog.FromContext(w.ctx).GetSink().(ktesting.Underlier).GetBuffer().String()
-	w.want("log lines with "+text, strings.Count(log, text), times)
+	w.Helper()
+	w.Equal("calls of "+method, len(w.received(method)), want)
 }

@@ -21,18 +21,18 @@ import (
 
 // readAll asks what the core asks in one loop.
 func (w *world) readAll() {
-	w.t.Helper()
+	w.Helper()
 	for _, g := range w.provider.NodeGroups() {
-		_, err := g.TargetSize(w.ctx)
-		w.must(err)
-		_, err = g.Instances(w.ctx)
-		w.must(err)
-		_, err = g.TemplateNodeInfo(w.ctx)
-		w.must(err)
+		_, err := g.TargetSize(w.Ctx)
+		w.Must(err)
+		_, err = g.Instances(w.Ctx)
+		w.Must(err)
+		_, err = g.TemplateNodeInfo(w.Ctx)
+		w.Must(err)
 	}
-	for _, node := range w.informer.List() {
-		_, err := w.provider.NodeGroupForNode(w.ctx, node.(*corev1.Node))
-		w.must(err)
+	for _, node := range w.Store.List() {
+		_, err := w.provider.NodeGroupForNode(w.Ctx, node.(*corev1.Node))
+		w.Must(err)
 	}
 }
 
@@ -48,10 +48,10 @@ func TestFailedRefreshKeepsTheGroups(t *testing.T) {
 		simulate(t, method, func(w *world) {
 			before := w.refresh()
 			w.on(method, refuse(codes.Unknown))
-			w.wantError(w.provider.Refresh(w.ctx), method+": ")
-			w.want("groups", len(w.provider.NodeGroups()), 1)
+			w.WantError(w.provider.Refresh(w.Ctx), method+": ")
+			w.Equal("groups", len(w.provider.NodeGroups()), 1)
 			w.on(method, nil)
-			w.want("same group", w.refresh() == before, true)
+			w.Equal("same group", w.refresh() == before, true)
 		})
 	}
 }
@@ -70,8 +70,8 @@ func TestCaching(t *testing.T) {
 	simulate(t, "each question is asked once per loop", func(w *world) {
 		w.addNode("")
 		for loop := 1; loop <= 2; loop++ {
-			_, err := w.refresh().Options(w.ctx, defaults)
-			w.must(err)
+			_, err := w.refresh().Options(w.Ctx, defaults)
+			w.Must(err)
 			w.readAll()
 			w.readAll()
 			for _, method := range []string{"Refresh", "NodeGroups", "NodeGroupTargetSize", "NodeGroupNodes", "NodeGroupGetOptions"} {
@@ -80,7 +80,7 @@ func TestCaching(t *testing.T) {
 			w.wantCalls("NodeGroupForNode", 3*loop)
 		}
 		w.wantCalls("GPULabel", 1)
-		w.want("GPU label", w.provider.GPULabel(), "example.com/gpu")
+		w.Equal("GPU label", w.provider.GPULabel(), "example.com/gpu")
 	})
 	simulate(t, "a template is asked for once in its lifetime", func(w *world) {
 		for range 60 {
@@ -95,7 +95,7 @@ func TestCaching(t *testing.T) {
 		w.refresh()
 		var underWay atomic.Int32
 		w.on("", func(_ context.Context, serve func() (any, error)) (any, error) {
-			w.want("calls under way", underWay.Add(1), int32(1))
+			w.Equal("calls under way", underWay.Add(1), int32(1))
 			defer underWay.Add(-1)
 			time.Sleep(defaultTimeout - time.Second) // so waiting for a turn must not count against the deadline
 			return serve()
@@ -103,7 +103,7 @@ func TestCaching(t *testing.T) {
 		var deletions sync.WaitGroup
 		for _, g := range w.provider.NodeGroups() {
 			nodes := w.Settle(g.ID())
-			deletions.Go(func() { w.want("error", g.DeleteNodes(w.ctx, nodes), nil) })
+			deletions.Go(func() { w.Equal("error", g.DeleteNodes(w.Ctx, nodes), nil) })
 		}
 		w.refresh()
 		w.readAll()
@@ -120,43 +120,43 @@ func TestCaching(t *testing.T) {
 		w.refresh()
 		w.readAll()
 		const first, nodes, eachGroup = 2, 152, 2
-		w.want("virtual time", time.Since(start), (first+(nodes+15)/16+eachGroup)*time.Second)
+		w.Equal("virtual time", time.Since(start), (first+(nodes+15)/16+eachGroup)*time.Second)
 	})
 	simulate(t, "a slow look-up holds up no answer that is known", func(w *world) {
 		w.refresh()
 		w.on("NodeGroupForNode", hang)
 		late := w.addNode("a")
-		go func() { _, _ = w.provider.NodeGroupForNode(w.ctx, late) }()
+		go func() { _, _ = w.provider.NodeGroupForNode(w.Ctx, late) }()
 		synctest.Wait()
 		start := time.Now()
-		_, err := w.provider.NodeGroupForNode(w.ctx, w.Settle("a")[0])
-		w.must(err)
-		w.want("virtual time", time.Since(start), time.Duration(0))
+		_, err := w.provider.NodeGroupForNode(w.Ctx, w.Settle("a")[0])
+		w.Must(err)
+		w.Equal("virtual time", time.Since(start), time.Duration(0))
 	})
 	simulate(t, "an error lasts for one loop, and spares the rest", func(w *world) {
 		w.on("NodeGroupTargetSize", hang)
 		w.refresh()
 		w.on("NodeGroupTargetSize", nil)
-		_, err := w.group().TargetSize(w.ctx)
-		w.wantError(err, "DeadlineExceeded")
+		_, err := w.group().TargetSize(w.Ctx)
+		w.WantError(err, "DeadlineExceeded")
 		w.refresh()
-		w.want("target", w.target(), 2)
+		w.Equal("target", w.target(), 2)
 	})
 	simulate(t, "a reading from before a write is not kept", func(w *world) {
 		w.configuration = "max_concurrent_calls: 2"
 		w.start()
 		w.refresh()
-		w.must(w.group().IncreaseSize(w.ctx, 1))
+		w.Must(w.group().IncreaseSize(w.Ctx, 1))
 		w.on("NodeGroupTargetSize", func(_ context.Context, serve func() (any, error)) (any, error) {
 			w.on("NodeGroupTargetSize", nil)
 			defer time.Sleep(time.Second)
 			return serve()
 		})
-		go func() { _ = w.provider.Refresh(w.ctx) }()
+		go func() { _ = w.provider.Refresh(w.Ctx) }()
 		synctest.Wait()
-		w.must(w.group().IncreaseSize(w.ctx, 1))
+		w.Must(w.group().IncreaseSize(w.Ctx, 1))
 		time.Sleep(2 * time.Second)
-		w.want("target", w.target(), 4)
+		w.Equal("target", w.target(), 4)
 	})
 	simulate(t, "one group that never answers spares the others", func(w *world) {
 		w.addPool("b", 0, 10, 1)
@@ -165,14 +165,14 @@ func TestCaching(t *testing.T) {
 			return hang(ctx, serve)
 		})
 		w.refresh()
-		w.must(w.provider.NodeGroups()[1].IncreaseSize(w.ctx, 1))
+		w.Must(w.provider.NodeGroups()[1].IncreaseSize(w.Ctx, 1))
 	})
 	simulate(t, "a server that falls silent ends the refresh", func(w *world) {
 		w.addPool("b", 0, 1000, 1000)
 		w.on("NodeGroupForNode", hang)
 		start := time.Now()
-		w.wantError(w.provider.Refresh(w.ctx), "stopped answering")
-		w.want("ended within eight time-outs of virtual time", time.Since(start) <= 8*defaultTimeout, true)
+		w.WantError(w.provider.Refresh(w.Ctx), "stopped answering")
+		w.Equal("ended within eight time-outs of virtual time", time.Since(start) <= 8*defaultTimeout, true)
 		time.Sleep(defaultTimeout)
 		w.on("NodeGroupForNode", nil)
 		w.refresh()
@@ -181,16 +181,16 @@ func TestCaching(t *testing.T) {
 		w.addPool("b", 0, 100, 100)
 		w.on("NodeGroupForNode", refuse(codes.Internal))
 		w.refresh()
-		_, err := w.provider.NodeGroupForNode(w.ctx, w.Settle("b")[0])
-		w.wantError(err, "refused")
+		_, err := w.provider.NodeGroupForNode(w.Ctx, w.Settle("b")[0])
+		w.WantError(err, "refused")
 	})
 	simulate(t, "the GPU label is asked for until it is known", func(w *world) {
 		w.on("GPULabel", refuse(codes.Unimplemented))
 		w.refresh()
-		w.want("GPU label", w.provider.GPULabel(), "")
+		w.Equal("GPU label", w.provider.GPULabel(), "")
 		w.on("GPULabel", nil)
 		w.refresh()
-		w.want("GPU label", w.provider.GPULabel(), "example.com/gpu")
+		w.Equal("GPU label", w.provider.GPULabel(), "example.com/gpu")
 	})
 }
 
@@ -207,26 +207,26 @@ func TestRepliesAreChecked(t *testing.T) {
 		for _, g := range w.provider.NodeGroups() {
 			got = append(got, fmt.Sprint(g.MinSize(), ":", g.MaxSize(), ":", g.ID()))
 		}
-		w.want("groups", got, []string{"1:3:a", "0:2:b"})
-		w.wantLogged("Skipping a group", 4)
+		w.Equal("groups", got, []string{"1:3:a", "0:2:b"})
+		w.WantLogged(4, "Skipping a group")
 	})
 	simulate(t, "membership", func(w *world) {
 		w.refresh()
-		g, err := w.provider.NodeGroupForNode(w.ctx, w.Settle("a")[0])
-		w.want("the listed object", err == nil && g == w.group(), true)
+		g, err := w.provider.NodeGroupForNode(w.Ctx, w.Settle("a")[0])
+		w.Equal("the listed object", err == nil && g == w.group(), true)
 		for range 2 {
 			node := w.addNode("unlisted")
 			w.refresh()
-			g, err = w.provider.NodeGroupForNode(w.ctx, node)
-			w.want("no group", err == nil && g == nil, true)
+			g, err = w.provider.NodeGroupForNode(w.Ctx, node)
+			w.Equal("no group", err == nil && g == nil, true)
 		}
-		w.wantLogged("does not list", 1)
+		w.WantLogged(1, "does not list")
 	})
 	simulate(t, "target", func(w *world) {
 		w.on("NodeGroupTargetSize", raw(integer(1, -1)))
 		w.refresh()
-		_, err := w.group().TargetSize(w.ctx)
-		w.wantError(err, "answered -1")
+		_, err := w.group().TargetSize(w.Ctx)
+		w.WantError(err, "answered -1")
 	})
 	simulate(t, "instances", func(w *world) {
 		failed := func(id string, class cloudprovider.FailureClass, code string) cloudprovider.Instance {
@@ -239,7 +239,7 @@ func TestRepliesAreChecked(t *testing.T) {
 			instance("no code", creating, "", 1), instance("sold out", creating, "Quota", 1), instance("odd class", creating, "Odd", 5),
 		}}))
 		w.refresh()
-		w.want("instances", w.instances(), []cloudprovider.Instance{
+		w.Equal("instances", w.instances(), []cloudprovider.Instance{
 			{ID: "bare"},
 			{ID: "going", State: cloudprovider.InstanceDeleting},
 			{ID: "no code", State: cloudprovider.InstanceCreating},
@@ -257,8 +257,8 @@ func TestErrorWithoutStateIsOnlyLogged(t *testing.T) {
 		w.on("NodeGroupNodes", reply(&pb.NodeGroupNodesResponse{Instances: []*pb.Instance{odd}}))
 		w.refresh()
 		w.refresh()
-		w.want("instances", w.instances(), []cloudprovider.Instance{{ID: "i"}})
-		w.wantLogged("OutOfResource.Quota: why", 1)
+		w.Equal("instances", w.instances(), []cloudprovider.Instance{{ID: "i"}})
+		w.WantLogged(1, "OutOfResource.Quota: why")
 	})
 }
 
@@ -274,19 +274,19 @@ func TestPanicInAReadEndsOnlyThatLoop(t *testing.T) {
 			}
 			return invoke(ctx, method, request, reply, conn, options...)
 		}))
-		w.wantError(w.provider.Refresh(w.ctx), "internal error")
+		w.WantError(w.provider.Refresh(w.Ctx), "internal error")
 		broken = false
 		w.refresh()
-		w.want("instances", len(w.instances()), 2)
+		w.Equal("instances", len(w.instances()), 2)
 	})
 }
 
 func TestCloseSendsCleanup(t *testing.T) {
 	simulate(t, "once", func(w *world) {
 		w.on("Cleanup", raw(""))
-		w.must(w.provider.(cloudprovider.Closer).Close(w.ctx))
+		w.Must(w.provider.(cloudprovider.Closer).Close(w.Ctx))
 		w.wantCalls("Cleanup", 1)
-		w.wantError(w.provider.Refresh(w.ctx), "closing")
+		w.WantError(w.provider.Refresh(w.Ctx), "closing")
 	})
 }
 
@@ -298,11 +298,11 @@ func BenchmarkLoop(b *testing.B) {
 	}
 	w.on("", after(time.Millisecond))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	w.must(err)
+	w.Must(err)
 	w.serve(listener)
 	for _, calls := range []string{"1", "16"} {
 		_, err = w.build("address: " + listener.Addr().String() + "\nmax_concurrent_calls: " + calls)
-		w.must(err)
+		w.Must(err)
 		b.Run("calls="+calls, func(b *testing.B) {
 			for b.Loop() {
 				w.refresh()

@@ -18,9 +18,9 @@ func TestWritesAreSettledAndNeverResent(t *testing.T) {
 		send   func(*world) error
 		target int
 	}{
-		"NodeGroupIncreaseSize":       {func(w *world) error { return w.group().IncreaseSize(w.ctx, 2) }, 6},
-		"NodeGroupDecreaseTargetSize": {func(w *world) error { return w.group().DecreaseTargetSize(w.ctx, -1) }, 3},
-		"NodeGroupDeleteNodes":        {func(w *world) error { return w.group().DeleteNodes(w.ctx, w.pools["a"].nodes) }, 2},
+		"NodeGroupIncreaseSize":       {func(w *world) error { return w.group().IncreaseSize(w.Ctx, 2) }, 6},
+		"NodeGroupDecreaseTargetSize": {func(w *world) error { return w.group().DecreaseTargetSize(w.Ctx, -1) }, 3},
+		"NodeGroupDeleteNodes":        {func(w *world) error { return w.group().DeleteNodes(w.Ctx, w.pools["a"].nodes) }, 2},
 	}
 	thenRefuse := func(code codes.Code) hook {
 		return func(ctx context.Context, serve func() (any, error)) (any, error) {
@@ -46,15 +46,15 @@ func TestWritesAreSettledAndNeverResent(t *testing.T) {
 				w.on(method, c.hook)
 				err := write.send(w)
 				if (err != nil) != c.failed || errors.Is(err, cloudprovider.ErrUnknownOutcome) != c.unknown {
-					w.t.Errorf("got %v; want failed=%v, unknown=%v", err, c.failed, c.unknown)
+					w.Errorf("got %v; want failed=%v, unknown=%v", err, c.failed, c.unknown)
 				}
 				time.Sleep(11 * time.Minute) // until then an unknown outcome counts as applied
 				w.refresh()
 				w.wantCalls(method, 1)
 				if c.applied {
-					w.want("target", w.target(), write.target)
+					w.Equal("target", w.target(), write.target)
 				} else {
-					w.want("target", w.target(), 4)
+					w.Equal("target", w.target(), 4)
 				}
 			})
 		}
@@ -66,7 +66,7 @@ func TestWritesAreSettledAndNeverResent(t *testing.T) {
 			w.pools["a"].target--
 			return fail("the cloud is busy")(ctx, nil)
 		})
-		w.want("unknown", errors.Is(w.group().DeleteNodes(w.ctx, nodes), cloudprovider.ErrUnknownOutcome), true)
+		w.Equal("unknown", errors.Is(w.group().DeleteNodes(w.Ctx, nodes), cloudprovider.ErrUnknownOutcome), true)
 	})
 	simulate(t, "the server goes away", func(w *world) {
 		w.refresh()
@@ -74,7 +74,7 @@ func TestWritesAreSettledAndNeverResent(t *testing.T) {
 			w.on("", refuse(codes.Unavailable))
 			return loseReply(ctx, serve)
 		})
-		w.want("unknown", errors.Is(w.group().IncreaseSize(w.ctx, 1), cloudprovider.ErrUnknownOutcome), true)
+		w.Equal("unknown", errors.Is(w.group().IncreaseSize(w.Ctx, 1), cloudprovider.ErrUnknownOutcome), true)
 	})
 }
 
@@ -87,18 +87,18 @@ func TestSlowDeletionGoesOnCounting(t *testing.T) {
 				drained := w.Settle("a")[:1]
 				drained[0].Annotations = map[string]string{cloudprovider.DeletionRequestedAnnotation: time.Now().Format(time.RFC3339)}
 				end := time.Now().Add(needed + time.Minute)
-				w.want("unknown", errors.Is(w.group().DeleteNodes(w.ctx, drained), cloudprovider.ErrUnknownOutcome), true)
+				w.Equal("unknown", errors.Is(w.group().DeleteNodes(w.Ctx, drained), cloudprovider.ErrUnknownOutcome), true)
 				if restart {
 					w.start()
 				}
 				for ; time.Now().Before(end); time.Sleep(10 * time.Second) {
 					w.refresh()
 					if resumer, ok := w.group().(cloudprovider.DeletionResumer); ok && restart {
-						w.want("resumed", len(resumer.ResumeDeletions(w.ctx, drained)), 1)
+						w.Equal("resumed", len(resumer.ResumeDeletions(w.Ctx, drained)), 1)
 					}
-					w.want("state", w.instances()[0].State, cloudprovider.InstanceDeleting)
-					w.want("target", w.target(), 1)
-					w.must(w.group().DeleteNodes(w.ctx, drained))
+					w.Equal("state", w.instances()[0].State, cloudprovider.InstanceDeleting)
+					w.Equal("target", w.target(), 1)
+					w.Must(w.group().DeleteNodes(w.Ctx, drained))
 				}
 				w.wantCalls("NodeGroupDeleteNodes", 1)
 			})
@@ -113,14 +113,14 @@ func TestSlowWithdrawalIsNotRepeated(t *testing.T) {
 		w.on("NodeGroupDecreaseTargetSize", after(time.Minute))
 		for range 12 {
 			if missing := w.target() - 2; missing > 0 {
-				_ = w.group().DecreaseTargetSize(w.ctx, -missing) // it times out
+				_ = w.group().DecreaseTargetSize(w.Ctx, -missing) // it times out
 			}
 			time.Sleep(10 * time.Second)
 			w.refresh()
 		}
 		w.wantCalls("NodeGroupDecreaseTargetSize", 1)
-		w.must(w.group().IncreaseSize(w.ctx, 2))
-		w.want("nodes", len(w.Settle("a")), 4)
+		w.Must(w.group().IncreaseSize(w.Ctx, 2))
+		w.Equal("nodes", len(w.Settle("a")), 4)
 	})
 }
 
@@ -131,9 +131,9 @@ func TestForcedDeletionLeavesTheMinimumToTheServer(t *testing.T) {
 		w.on("NodeGroupDeleteNodes", raw(""))
 		forcer, ok := w.group().(cloudprovider.ForceDeleter)
 		if !ok {
-			w.t.Fatal("the group is no ForceDeleter")
+			w.Fatal("the group is no ForceDeleter")
 		}
-		w.must(forcer.ForceDeleteNodes(w.ctx, w.Settle("a")[:1]))
+		w.Must(forcer.ForceDeleteNodes(w.Ctx, w.Settle("a")[:1]))
 		w.wantCalls("NodeGroupDeleteNodes", 1)
 	})
 }
@@ -142,8 +142,8 @@ func TestResourceExhaustedIsALackOfCapacity(t *testing.T) {
 	simulate(t, "increase", func(w *world) {
 		w.refresh()
 		w.on("NodeGroupIncreaseSize", refuse(codes.ResourceExhausted))
-		failure, typed := errors.AsType[*cloudprovider.Failure](w.group().IncreaseSize(w.ctx, 1))
-		w.want("out of resources", typed && failure.Class == cloudprovider.OutOfResources, true)
+		failure, typed := errors.AsType[*cloudprovider.Failure](w.group().IncreaseSize(w.Ctx, 1))
+		w.Equal("out of resources", typed && failure.Class == cloudprovider.OutOfResources, true)
 	})
 }
 
@@ -151,15 +151,15 @@ func TestDeletionsAreRemembered(t *testing.T) {
 	simulate(t, "a node that outlives its instance is not deleted again, but a new instance of that id is", func(w *world) {
 		w.refresh()
 		nodes := w.Settle("a")[:1]
-		w.must(w.group().DeleteNodes(w.ctx, nodes))
+		w.Must(w.group().DeleteNodes(w.Ctx, nodes))
 		w.pools["a"].nodes = w.pools["a"].nodes[1:]
 		w.refresh()
-		w.must(w.group().DeleteNodes(w.ctx, nodes))
+		w.Must(w.group().DeleteNodes(w.Ctx, nodes))
 		w.wantCalls("NodeGroupDeleteNodes", 1)
 
 		w.pools["a"].nodes = append(w.pools["a"].nodes, nodes...)
 		w.pools["a"].target++
-		w.must(w.group().DeleteNodes(w.ctx, nodes))
+		w.Must(w.group().DeleteNodes(w.Ctx, nodes))
 		w.wantCalls("NodeGroupDeleteNodes", 2)
 	})
 	simulate(t, "nodes without a provider ID are told apart", func(w *world) {
@@ -167,9 +167,9 @@ func TestDeletionsAreRemembered(t *testing.T) {
 		for _, node := range w.Settle("a") {
 			node = node.DeepCopy()
 			node.Spec.ProviderID = ""
-			w.must(w.informer.Update(node))
+			w.Must(w.Store.Update(node))
 			w.refresh()
-			w.must(w.group().DeleteNodes(w.ctx, []*corev1.Node{node}))
+			w.Must(w.group().DeleteNodes(w.Ctx, []*corev1.Node{node}))
 		}
 		w.wantCalls("NodeGroupDeleteNodes", 2)
 	})
@@ -178,18 +178,18 @@ func TestDeletionsAreRemembered(t *testing.T) {
 		nodes := w.Settle("a")
 		for _, node := range []*corev1.Node{nodes[0], nodes[0], nodes[1], nodes[1]} {
 			w.refresh()
-			w.must(w.group().DeleteNodes(w.ctx, []*corev1.Node{node}))
+			w.Must(w.group().DeleteNodes(w.Ctx, []*corev1.Node{node}))
 		}
 		w.wantCalls("NodeGroupDeleteNodes", 2)
-		w.want("target", w.target(), 0)
+		w.Equal("target", w.target(), 0)
 	})
 	simulate(t, "an instance that stays listed counts as deleting for a while", func(w *world) {
 		w.refresh()
-		w.must(w.group().DeleteNodes(w.ctx, w.Settle("a")[:1]))
-		w.want("state", w.instances()[0].State, cloudprovider.InstanceDeleting)
+		w.Must(w.group().DeleteNodes(w.Ctx, w.Settle("a")[:1]))
+		w.Equal("state", w.instances()[0].State, cloudprovider.InstanceDeleting)
 		time.Sleep(11 * time.Minute)
 		w.refresh()
-		w.want("state", w.instances()[0].State, cloudprovider.InstanceRunning)
+		w.Equal("state", w.instances()[0].State, cloudprovider.InstanceRunning)
 	})
 }
 
@@ -197,9 +197,9 @@ func TestNothingIsSentThroughAClosedFence(t *testing.T) {
 	simulate(t, "order", func(w *world) {
 		w.refresh()
 		w.fenced = errors.New("the lease was lost")
-		err := w.group().IncreaseSize(w.ctx, 1)
+		err := w.group().IncreaseSize(w.Ctx, 1)
 		if err == nil || errors.Is(err, cloudprovider.ErrUnknownOutcome) || len(w.received("NodeGroupIncreaseSize")) > 0 {
-			w.t.Errorf("the order gave %v, and the server got %v", err, w.received("NodeGroupIncreaseSize"))
+			w.Errorf("the order gave %v, and the server got %v", err, w.received("NodeGroupIncreaseSize"))
 		}
 	})
 }

@@ -55,11 +55,11 @@ func raw(content string) hook {
 }
 
 func (w *world) wantSent(method, want string) {
-	w.t.Helper()
+	w.Helper()
 	requests := w.received(method)
 	got, err := proto.Marshal(requests[len(requests)-1])
-	w.must(err)
-	w.want(method, string(got), want)
+	w.Must(err)
+	w.Equal(method, string(got), want)
 }
 
 var defaults = config.Group{
@@ -70,15 +70,15 @@ var defaults = config.Group{
 
 func TestRequests(t *testing.T) {
 	simulate(t, "writes", func(w *world) {
-		w.want("service", pb.CloudProvider_ServiceDesc.ServiceName, "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider")
+		w.Equal("service", pb.CloudProvider_ServiceDesc.ServiceName, "clusterautoscaler.cloudprovider.v1.externalgrpc.CloudProvider")
 		w.refresh()
-		w.must(w.group().IncreaseSize(w.ctx, 3))
+		w.Must(w.group().IncreaseSize(w.Ctx, 3))
 		w.wantSent("NodeGroupIncreaseSize", integer(1, 3)+field(2, "a"))
-		w.must(w.group().DecreaseTargetSize(w.ctx, -2))
+		w.Must(w.group().DecreaseTargetSize(w.Ctx, -2))
 		w.wantSent("NodeGroupDecreaseTargetSize", integer(1, -2)+field(2, "a"))
-		w.must(w.informer.Delete(w.pools["a"].nodes[0]))
+		w.Must(w.Store.Delete(w.pools["a"].nodes[0]))
 		w.refresh()
-		w.must(w.group().DeleteNodes(w.ctx, []*corev1.Node{cloudprovider.Instance{ID: "fake://node-1"}.Node()}))
+		w.Must(w.group().DeleteNodes(w.Ctx, []*corev1.Node{cloudprovider.Instance{ID: "fake://node-1"}.Node()}))
 		placeholder := field(1, "fake://node-1") + field(2, "fake://node-1") +
 			field(4, field(1, "k8s.io/cluster-autoscaler/fake-node-reason")+field(2, "unregistered"))
 		w.wantSent("NodeGroupDeleteNodes", field(1, placeholder)+field(2, "a"))
@@ -86,21 +86,21 @@ func TestRequests(t *testing.T) {
 	simulate(t, "prices are asked for in both forms", func(w *world) {
 		w.on("", raw(double(1, 2.5)))
 		pricer, from, to := w.provider.(cloudprovider.Pricer), time.Unix(100, 0), time.Unix(200, 0)
-		price, err := pricer.NodePrice(w.ctx, w.Settle("a")[0], from, to)
-		w.must(err)
-		w.want("node price", price, 2.5)
+		price, err := pricer.NodePrice(w.Ctx, w.Settle("a")[0], from, to)
+		w.Must(err)
+		w.Equal("node price", price, 2.5)
 		node := field(1, "fake://node-1") + field(2, "node-1") + field(3, field(1, "pool")+field(2, "a"))
 		w.wantSent("PricingNodePrice", field(1, node)+seconds(2, 100)+seconds(3, 200)+seconds(4, 100)+seconds(5, 200))
 
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "train"}}
-		price, err = pricer.PodPrice(w.ctx, pod, from, to)
-		w.must(err)
-		w.want("pod price", price, 2.5)
+		price, err = pricer.PodPrice(w.Ctx, pod, from, to)
+		w.Must(err)
+		w.Equal("pod price", price, 2.5)
 		w.wantSent("PricingPodPrice", embedded(1, pod)+seconds(2, 100)+seconds(3, 200)+embedded(4, pod)+seconds(5, 100)+seconds(6, 200))
 	})
 	simulate(t, "defaults are sent in both forms", func(w *world) {
-		_, err := w.refresh().Options(w.ctx, defaults)
-		w.must(err)
+		_, err := w.refresh().Options(w.Ctx, defaults)
+		w.Must(err)
 		w.wantSent("NodeGroupGetOptions", field(1, "a")+field(2, double(1, 0.5)+double(2, 0.25)+
 			legacy(3, time.Minute)+legacy(4, 2*time.Minute)+legacy(5, 3*time.Minute)+
 			integer(6, 1)+integer(7, 1)+seconds(8, 60)+seconds(9, 120)+seconds(10, 180)))
@@ -123,11 +123,11 @@ func TestTemplateInEitherField(t *testing.T) {
 			w.on("NodeGroupTemplateNodeInfo", c.hook)
 			w.refresh()
 			for range 2 {
-				if template, err := w.group().TemplateNodeInfo(w.ctx); c.want == "" {
-					w.want("no template", errors.Is(err, cloudprovider.ErrNoTemplate), true)
+				if template, err := w.group().TemplateNodeInfo(w.Ctx); c.want == "" {
+					w.Equal("no template", errors.Is(err, cloudprovider.ErrNoTemplate), true)
 				} else {
-					w.must(err)
-					w.want("template", template.Node.Name, c.want)
+					w.Must(err)
+					w.Equal("template", template.Node.Name, c.want)
 				}
 			}
 			w.wantCalls("NodeGroupTemplateNodeInfo", 1)
@@ -136,8 +136,8 @@ func TestTemplateInEitherField(t *testing.T) {
 	simulate(t, "JSON", func(w *world) {
 		w.on("NodeGroupTemplateNodeInfo", raw(field(2, `{"kind":"Node"}`)))
 		w.refresh()
-		_, err := w.group().TemplateNodeInfo(w.ctx)
-		w.wantError(err, "no Node in bare protobuf")
+		_, err := w.group().TemplateNodeInfo(w.Ctx)
+		w.WantError(err, "no Node in bare protobuf")
 	})
 }
 
@@ -157,9 +157,9 @@ func TestOptionsAreLaidOverTheDefaults(t *testing.T) {
 	} {
 		simulate(t, name, func(w *world) {
 			w.on("NodeGroupGetOptions", raw(field(1, double(1, 0.75)+integer(7, 1)+c.durations)))
-			got, err := w.refresh().Options(w.ctx, defaults)
-			w.must(err)
-			w.want("options", got, config.Group{
+			got, err := w.refresh().Options(w.Ctx, defaults)
+			w.Must(err)
+			w.Equal("options", got, config.Group{
 				UtilizationThreshold: 0.75, IgnoreDaemonSets: true, StartupTime: defaults.StartupTime, KeepPartial: true,
 				UnneededTime: c.unneeded * time.Second, UnreadyTime: c.unready * time.Second, ProvisionTime: c.provision * time.Second,
 			})
@@ -174,9 +174,9 @@ func TestOptionErrors(t *testing.T) {
 	} {
 		simulate(t, name, func(w *world) {
 			w.on("NodeGroupGetOptions", h)
-			got, err := w.refresh().Options(w.ctx, defaults)
-			w.must(err)
-			w.want("options", got, defaults)
+			got, err := w.refresh().Options(w.Ctx, defaults)
+			w.Must(err)
+			w.Equal("options", got, defaults)
 		})
 	}
 	for name, h := range map[string]hook{
@@ -185,16 +185,16 @@ func TestOptionErrors(t *testing.T) {
 	} {
 		simulate(t, name, func(w *world) {
 			w.on("NodeGroupGetOptions", h)
-			_, err := w.refresh().Options(w.ctx, defaults)
-			w.wantError(err, "NodeGroupGetOptions")
+			_, err := w.refresh().Options(w.Ctx, defaults)
+			w.WantError(err, "NodeGroupGetOptions")
 
 			w.on("NodeGroupGetOptions", raw(field(1, seconds(8, 7))))
-			_, err = w.refresh().Options(w.ctx, defaults)
-			w.must(err)
+			_, err = w.refresh().Options(w.Ctx, defaults)
+			w.Must(err)
 			w.on("NodeGroupGetOptions", h)
-			got, err := w.refresh().Options(w.ctx, defaults)
-			w.must(err)
-			w.want("the last good answer", got.UnneededTime, 7*time.Second)
+			got, err := w.refresh().Options(w.Ctx, defaults)
+			w.Must(err)
+			w.Equal("the last good answer", got.UnneededTime, 7*time.Second)
 		})
 	}
 }
@@ -220,23 +220,23 @@ func TestPriceCallSendsOnlyWhatAPodRequests(t *testing.T) {
 		pod.Status.Message = secret
 
 		w.on("PricingPodPrice", raw(double(1, 1)))
-		_, err := w.provider.(cloudprovider.Pricer).PodPrice(w.ctx, pod, time.Unix(1, 0), time.Unix(2, 0))
-		w.must(err)
+		_, err := w.provider.(cloudprovider.Pricer).PodPrice(w.Ctx, pod, time.Unix(1, 0), time.Unix(2, 0))
+		w.Must(err)
 		w.wantSent("PricingPodPrice", embedded(1, want)+seconds(2, 1)+seconds(3, 2)+embedded(4, want)+seconds(5, 1)+seconds(6, 2))
-		w.want("the caller's pod", pod.Spec.Containers[0], container)
+		w.Equal("the caller's pod", pod.Spec.Containers[0], container)
 	})
 }
 
 func TestPricesThatCannotBeUsed(t *testing.T) {
 	simulate(t, "unimplemented", func(w *world) {
-		_, err := w.provider.(cloudprovider.Pricer).PodPrice(w.ctx, &corev1.Pod{}, time.Now(), time.Now())
-		w.want("not implemented", errors.Is(err, cloudprovider.ErrNotImplemented), true)
+		_, err := w.provider.(cloudprovider.Pricer).PodPrice(w.Ctx, &corev1.Pod{}, time.Now(), time.Now())
+		w.Equal("not implemented", errors.Is(err, cloudprovider.ErrNotImplemented), true)
 	})
 	simulate(t, "no number", func(w *world) {
 		for _, price := range []float64{-1, math.NaN(), math.Inf(1)} {
 			w.on("PricingNodePrice", raw(double(1, price)))
-			_, err := w.provider.(cloudprovider.Pricer).NodePrice(w.ctx, &corev1.Node{}, time.Now(), time.Now())
-			w.wantError(err, "gave a price of")
+			_, err := w.provider.(cloudprovider.Pricer).NodePrice(w.Ctx, &corev1.Node{}, time.Now(), time.Now())
+			w.WantError(err, "gave a price of")
 		}
 	})
 }

@@ -39,7 +39,7 @@ func TestBadSelectionsShowTheForm(t *testing.T) {
 	w := newWorld(t)
 	for _, spec := range []string{"0:3:gpu", "0:3:https://example.com/projects/p/regions/us-central1/instanceGroups/gpu"} {
 		_, err := parseSelection([]string{spec}, nil)
-		w.wantError(err, "zones/<zone>/instanceGroups/<name>; regional managed instance groups are not supported")
+		w.WantError(err, "zones/<zone>/instanceGroups/<name>; regional managed instance groups are not supported")
 	}
 	for spec, cause := range map[string]string{
 		"asg:tag=a": "start with mig:", "mig:namePrefix=a:b,max=1": "no other colon", "mig:namePrefix=a,size=1": `no key "size"`,
@@ -48,7 +48,7 @@ func TestBadSelectionsShowTheForm(t *testing.T) {
 		"mig:namePrefix=a,max=x": `"x"`, "mig:namePrefix=a,min=-1,max=1": "at least 0",
 	} {
 		_, err := parseSelection(nil, []string{spec})
-		w.wantError(err, cause)
+		w.WantError(err, cause)
 	}
 }
 
@@ -76,8 +76,8 @@ func TestCloudConfigIsReadAsTheCloudControllerWritesIt(t *testing.T) {
 		}
 	}
 	w.options.CloudConfig = fakegce.WriteFile(t, text)
-	_, err := w.NewProvider(w.ctx)
-	if log := w.log(); err != nil || !strings.Contains(log, "newer-key") || strings.Contains(log, "hunter2") {
+	_, err := w.NewProvider(w.Ctx)
+	if log := w.Logs(); err != nil || !strings.Contains(log, "newer-key") || strings.Contains(log, "hunter2") {
 		t.Errorf("an unknown key gives %v and the log %s", err, log)
 	}
 	for text, cause := range map[string]string{
@@ -85,7 +85,7 @@ func TestCloudConfigIsReadAsTheCloudControllerWritesIt(t *testing.T) {
 		"[global]\napi-endpoint = hunter2": "api-endpoint is not a URL",
 	} {
 		_, err := readCloudConfig(logr.Discard(), fakegce.WriteFile(t, text))
-		w.wantError(err, cause)
+		w.WantError(err, cause)
 		want(w, "the secret is quoted", strings.Contains(fmt.Sprint(err), "hunter2"), false)
 	}
 }
@@ -118,8 +118,8 @@ func TestMetadataServerIsAskedOnlyForWhatDiscoveryLacks(t *testing.T) {
 	silent := httptest.NewServer(http.NotFoundHandler())
 	defer silent.Close()
 	fakegce.Isolate(t, silent.URL)
-	_, err := w.NewProvider(w.ctx)
-	w.wantError(err, "project-id and local-zone")
+	_, err := w.NewProvider(w.Ctx)
+	w.WantError(err, "project-id and local-zone")
 }
 
 func TestEachSourceOfCredentials(t *testing.T) {
@@ -134,7 +134,7 @@ func TestEachSourceOfCredentials(t *testing.T) {
 	t.Run("service account key", func(t *testing.T) {
 		w := newWorld(t)
 		key, err := rsa.GenerateKey(rand.Reader, 1024)
-		w.must(err)
+		w.Must(err)
 		t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", fakegce.WriteFile(t, fmt.Sprintf(
 			`{"type": "service_account", "client_email": "a@example.com", "token_uri": "%s/token", "private_key": %q}`,
 			memory, pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}))))
@@ -160,8 +160,8 @@ func TestEachSourceOfCredentials(t *testing.T) {
 		}{{time.Hour, 1}, {-time.Hour, 3}} {
 			asked = nil
 			expiry = time.Now().Add(test.lifetime)
-			tokens, err := findTokens(w.ctx, file, &http.Client{})
-			w.must(err)
+			tokens, err := findTokens(w.Ctx, file, &http.Client{})
+			w.Must(err)
 			for range 5 {
 				_, err = tokens.Token()
 			}
@@ -177,12 +177,12 @@ func TestAnErrorOfTokenURLIsNotTakenForTheAPIs(t *testing.T) {
 		w := onLoopback(t)
 		exchange := httptest.NewServer(http.HandlerFunc(func(reply http.ResponseWriter, _ *http.Request) { reply.WriteHeader(status) }))
 		t.Cleanup(exchange.Close)
-		network, err := authorize(w.ctx, cloudConfig{tokenURL: exchange.URL}, nil, http.DefaultTransport)
-		w.must(err)
-		c, err := newClient(w.ctx, memory+"/compute/v1/", "", network)
-		w.must(err)
-		_, err = c.InstanceGroupManagers.Get("p", "z", "gpu").Context(w.ctx).Do()
-		w.wantError(err, fmt.Sprint("response code ", status))
+		network, err := authorize(w.Ctx, cloudConfig{tokenURL: exchange.URL}, nil, http.DefaultTransport)
+		w.Must(err)
+		c, err := newClient(w.Ctx, memory+"/compute/v1/", "", network)
+		w.Must(err)
+		_, err = c.InstanceGroupManagers.Get("p", "z", "gpu").Context(w.Ctx).Do()
+		w.WantError(err, fmt.Sprint("response code ", status))
 		want(w, "the group is missing or forbidden", isDenied(err), false)
 		want(w, "nothing was changed", isRefusal(err), true)
 	}
@@ -202,8 +202,8 @@ func TestNothingIsSentPastTheFence(t *testing.T) {
 			lost = errors.New("the lease is lost")
 			return fakegce.Fault{Status: http.StatusTooManyRequests}
 		}
-		err := w.group("gpu").IncreaseSize(w.ctx, 1)
-		w.wantError(err, "the lease is lost")
+		err := w.group("gpu").IncreaseSize(w.Ctx, 1)
+		w.WantError(err, "the lease is lost")
 		want(w, "the outcome is unknown", errors.Is(err, cloudprovider.ErrUnknownOutcome), false)
 		want(w, "tries", len(w.calls(createInstances)), 1)
 		want(w, "sizes", m.History, []int{0})

@@ -55,7 +55,7 @@ func (c cloud) Hang() {
 func (c cloud) ClearProviderID(name string) {
 	node := &corev1.Node{}
 	node.Name = name
-	c.must(c.nodes.Update(node))
+	c.Must(c.Store.Update(node))
 }
 
 func (c cloud) AddLookalike(group string) (untouched func() bool) {

@@ -24,8 +24,8 @@ func TestForeignProviderIDsBelongToNoGroup(t *testing.T) {
 		own := m.ProviderID(m.Instances[0])
 		for _, id := range []string{"", "a", "k3s://node", "gce://", "gce://p//n", "gce://p/z", "aws" + own[3:], own + "/more"} {
 			node := &corev1.Node{Spec: corev1.NodeSpec{ProviderID: id}}
-			group, err := w.provider.NodeGroupForNode(w.ctx, node)
-			_, known := w.provider.HasInstance(w.ctx, node)
+			group, err := w.provider.NodeGroupForNode(w.Ctx, node)
+			_, known := w.provider.HasInstance(w.Ctx, node)
 			if group != nil || err != nil || !errors.Is(known, cloudprovider.ErrNotImplemented) {
 				t.Errorf("%q has the group %v, %v and the instance %v", id, group, err, known)
 			}
@@ -45,7 +45,7 @@ func TestHasInstanceTellsDeletedFromAbandoned(t *testing.T) {
 			w.loop()
 			var got []string
 			for _, node := range nodes {
-				got = append(got, fmt.Sprint(w.provider.HasInstance(w.ctx, node)))
+				got = append(got, fmt.Sprint(w.provider.HasInstance(w.Ctx, node)))
 			}
 			want(w, "answers", got, []string{"true <nil>", "false <nil>", fmt.Sprint(false, cloudprovider.ErrNotImplemented)})
 			m.Instances = m.Instances[:1]
@@ -111,20 +111,20 @@ func TestOneBadGroupOrZoneLeavesTheOthers(t *testing.T) {
 		w.options.AutoDiscoverySpecs = []string{"mig:namePrefix=gpu,max=5"}
 		w.start()
 		want(w, "groups", w.groups(), []string{"good 0:3", "missing 0:0", "gpu-b 0:5"})
-		w.wantError(w.group("missing").IncreaseSize(w.ctx, 1), "does not exist")
+		w.WantError(w.group("missing").IncreaseSize(w.Ctx, 1), "does not exist")
 
 		w.Intercept = func(call fakegce.Call) fakegce.Fault { return fakegce.Fault{Hang: call.Scope == "us-central1-b"} }
 		began := time.Now()
-		w.must(w.provider.Refresh(w.ctx))
+		w.Must(w.provider.Refresh(w.Ctx))
 		want(w, "time taken", time.Since(began), callDeadline)
-		_, err := w.group("gpu-b").TargetSize(w.ctx)
-		w.wantError(err, "us-central1-b")
+		_, err := w.group("gpu-b").TargetSize(w.Ctx)
+		w.WantError(err, "us-central1-b")
 		want(w, "target", w.target("good"), 1)
 
 		w.Intercept = func(fakegce.Call) fakegce.Fault {
 			return fakegce.Fault{Status: http.StatusForbidden, Reason: "forbidden"}
 		}
-		w.wantError(w.provider.Refresh(w.ctx), "forbidden")
+		w.WantError(w.provider.Refresh(w.Ctx), "forbidden")
 		w.Intercept = nil
 		w.loop()
 		want(w, "target", w.target("gpu-b"), 1)
@@ -162,13 +162,13 @@ func TestQuietGroupsCostOneCallAZone(t *testing.T) {
 		w.Grow(w.MIGs[3], 1)
 		w.loop()
 		want(w, "target", w.target("gpu3"), 2)
-		w.must(w.provider.Refresh(w.ctx))
+		w.Must(w.provider.Refresh(w.Ctx))
 		want(w, "listings within the gap", len(w.calls(listInstances)), 1)
 
 		registry := prometheus.NewRegistry()
-		w.must(registry.Register(w.provider.(prometheus.Collector)))
+		w.Must(registry.Register(w.provider.(prometheus.Collector)))
 		families, err := registry.Gather()
-		w.must(err)
+		w.Must(err)
 		counts := map[string]float64{}
 		for _, metric := range families[0].GetMetric() {
 			counts[metric.GetLabel()[0].GetValue()+" "+metric.GetLabel()[1].GetValue()] = metric.GetCounter().GetValue()
@@ -199,7 +199,7 @@ func TestStandbyVMsAreNeverUnregistered(t *testing.T) {
 				[]cloudprovider.Instance{{ID: m.ProviderID(m.Instances[0])}, {ID: m.ProviderID(instances[0])}})
 			want(w, "target", w.target("gpu"), 2)
 			for _, instance := range instances {
-				if w.group("gpu").DeleteNodes(w.ctx, []*corev1.Node{cloudprovider.Instance{ID: m.ProviderID(instance)}.Node()}) == nil {
+				if w.group("gpu").DeleteNodes(w.Ctx, []*corev1.Node{cloudprovider.Instance{ID: m.ProviderID(instance)}.Node()}) == nil {
 					t.Errorf("%s was deleted as unregistered", instance.Name)
 				}
 			}
@@ -252,6 +252,6 @@ func TestASecondAutoscalerIsLoggedOnce(t *testing.T) {
 		for range 70 {
 			w.loop()
 		}
-		want(w, "warnings", strings.Count(w.log(), "second writer"), 1)
+		want(w, "warnings", strings.Count(w.Logs(), "second writer"), 1)
 	})
 }

@@ -32,8 +32,8 @@ func (w *world) empty(machineType, variables string) *fakegce.MIG {
 func (w *world) template() *cloudprovider.Template {
 	w.Helper()
 	w.start()
-	template, err := w.group("gpu").TemplateNodeInfo(w.ctx)
-	w.must(err)
+	template, err := w.group("gpu").TemplateNodeInfo(w.Ctx)
+	w.Must(err)
 	return template
 }
 
@@ -94,7 +94,7 @@ func TestDisksCountAtTheirOwnSize(t *testing.T) {
 		m.Template.Disks[0].InitializeParams = nil
 		want(w, "an unknown size", amounts(w.template().Node.Status.Capacity)[2], 0)
 		w.loop()
-		want(w, "warnings", strings.Count(w.log(), "extended_resources"), 1)
+		want(w, "warnings", strings.Count(w.Logs(), "extended_resources"), 1)
 		m.Template.Disks[0].DiskSizeGb = 100
 		want(w, "the disk's size", amounts(w.template().Node.Status.Capacity)[2], 96451)
 
@@ -128,8 +128,8 @@ func TestABadTermCostsOnlyItself(t *testing.T) {
 		want(w, "taints", node.Spec.Taints, []corev1.Taint{{Key: "k", Effect: "NoSchedule"}, {Key: "k", Value: "w", Effect: "NoExecute"}})
 		want(w, "labels", len(node.Labels), 8)
 		want(w, "resources", len(node.Status.Capacity), 5)
-		want(w, "warnings", strings.Count(w.log(), "needs correcting"), 7)
-		want(w, "the log has a secret", strings.Contains(w.log(), "hunter2"), false)
+		want(w, "warnings", strings.Count(w.Logs(), "needs correcting"), 7)
+		want(w, "the log has a secret", strings.Contains(w.Logs(), "hunter2"), false)
 	})
 }
 
@@ -149,8 +149,8 @@ func TestNoTemplateIsAGuess(t *testing.T) {
 		run(t, func(w *world) {
 			w.empty("n1-standard-4", variables)
 			w.start()
-			_, err := w.group("gpu").TemplateNodeInfo(w.ctx)
-			log := w.log()
+			_, err := w.group("gpu").TemplateNodeInfo(w.Ctx)
+			log := w.Logs()
 			if !errors.Is(err, cloudprovider.ErrNoTemplate) || !strings.Contains(log, cause) || strings.Contains(log, "hunter2") {
 				t.Errorf("%s gives %v and the log %s", variables, err, log)
 			}
@@ -195,8 +195,8 @@ func TestANewInstanceTemplateShowsInTheNextLoop(t *testing.T) {
 		w.start()
 		m.InstanceTemplate = w.AddMIG("other", "a3-highgpu-8g", 0).InstanceTemplate
 		w.loop()
-		template, err := w.group("gpu").TemplateNodeInfo(w.ctx)
-		w.must(err)
+		template, err := w.group("gpu").TemplateNodeInfo(w.Ctx)
+		w.Must(err)
 		want(w, "GPUs", amounts(template.Node.Status.Capacity)[3], 8)
 	})
 }
@@ -207,19 +207,19 @@ func TestOptionsComeFromKubeEnv(t *testing.T) {
 		nodes := w.settle(m)
 		m.SetKubeEnv("AUTOSCALER_ENV_VARS: autoscaling_options=scaledowngpuutilizationthreshold=0.7,maxnodeprovisiontime=2h")
 		w.start()
-		options, err := w.group("gpu").(cloudprovider.ConfigurableGroup).Options(w.ctx, config.Group{UnneededTime: time.Minute})
-		w.must(err)
+		options, err := w.group("gpu").(cloudprovider.ConfigurableGroup).Options(w.Ctx, config.Group{UnneededTime: time.Minute})
+		w.Must(err)
 		want(w, "options", options, config.Group{GPUUtilizationThreshold: 0.7, ProvisionTime: 2 * time.Hour, UnneededTime: time.Minute})
 
 		for _, malformed := range []string{"scaledownunneededtime=2 days", "scaledownunneededtime", "scaledownunneededtime: 2h"} {
 			m.SetKubeEnv("AUTOSCALER_ENV_VARS: autoscaling_options=" + malformed)
 			w.start()
-			w.wantError(w.group("gpu").DeleteNodes(w.ctx, nodes), "no node is removed until")
+			w.WantError(w.group("gpu").DeleteNodes(w.Ctx, nodes), "no node is removed until")
 		}
 		for _, malformed := range []string{"resizerequests=yes", "resizerequests=true,resizerequestrunduration=5m"} {
 			m.SetKubeEnv("AUTOSCALER_ENV_VARS: autoscaling_options=" + malformed)
 			w.start()
-			w.wantError(w.group("gpu").IncreaseSize(w.ctx, 1), "no node is ordered until")
+			w.WantError(w.group("gpu").IncreaseSize(w.Ctx, 1), "no node is ordered until")
 		}
 	})
 }
@@ -235,7 +235,7 @@ func TestAnUnreadableTemplateHoldsTheGroupOnlyIfThatMayPass(t *testing.T) {
 				return fault
 			}
 			w.start()
-			want(w, "the order is refused", w.group("gpu").IncreaseSize(w.ctx, 1) != nil, held)
+			want(w, "the order is refused", w.group("gpu").IncreaseSize(w.Ctx, 1) != nil, held)
 		})
 	}
 }
@@ -246,8 +246,8 @@ func TestPricesRankSpotBelowStandardAndCountDRADevices(t *testing.T) {
 		from := time.Now()
 		price := func() float64 {
 			node := w.template().Node
-			price, err := w.provider.(cloudprovider.Pricer).NodePrice(w.ctx, node, from, from.Add(2*time.Hour))
-			w.must(err)
+			price, err := w.provider.(cloudprovider.Pricer).NodePrice(w.Ctx, node, from, from.Add(2*time.Hour))
+			w.Must(err)
 			return price
 		}
 		want(w, "standard", price(), 2*(3.762+5.6))
@@ -261,8 +261,8 @@ func TestPricesRankSpotBelowStandardAndCountDRADevices(t *testing.T) {
 		requests := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), kit.NvidiaGPU: resource.MustParse("1")}
 		pod := cloudprovider.KubeProxy()
 		pod.Spec.Containers[0].Resources.Requests = requests
-		got, err := w.provider.(cloudprovider.Pricer).PodPrice(w.ctx, pod, from, from.Add(time.Hour))
-		w.must(err)
+		got, err := w.provider.(cloudprovider.Pricer).PodPrice(w.Ctx, pod, from, from.Add(time.Hour))
+		w.Must(err)
 		want(w, "pod", got, 0.733174)
 	})
 }

@@ -4,21 +4,16 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/gce/fakegce"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 )
 
 const (
@@ -33,21 +28,18 @@ const (
 
 // world is the real SDK with a fake cloud. Tests change the cloud only between calls.
 type world struct {
-	*testing.T
+	*providertest.Case
 	*fakegce.State
 	server   *fakegce.Server
-	ctx      context.Context
-	nodes    toolscache.Indexer
 	options  cloudprovider.Options
 	flags    flags
 	provider cloudprovider.CloudProvider
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{T: t, server: fakegce.New(), nodes: toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, nil)}
+	w := &world{Case: providertest.New(t, 5, cmpopts.EquateEmpty(), cmpopts.EquateApprox(1e-9, 0)), server: fakegce.New()}
 	w.server.Edit(func(s *fakegce.State) { w.State = s })
-	w.ctx = klog.NewContext(t.Context(), ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true))))
-	w.options = cloudprovider.Options{Nodes: corelisters.NewNodeLister(w.nodes), CloudConfig: fakegce.Isolate(t, memory)}
+	w.options = cloudprovider.Options{Nodes: w.Lister(), CloudConfig: fakegce.Isolate(t, memory)}
 	w.flags = flags{concurrent: 2, listingGap: 5 * time.Second}
 	return w
 }
@@ -70,12 +62,12 @@ func (w *world) settle(m *fakegce.MIG) (nodes []*corev1.Node) {
 			node := &corev1.Node{Spec: corev1.NodeSpec{ProviderID: m.ProviderID(instance)}}
 			node.Name = instance.Name + ".c.proj.internal"
 			if instance.CurrentAction == "DELETING" {
-				w.must(w.nodes.Delete(node))
+				w.Must(w.Store.Delete(node))
 			} else if instance.InstanceStatus == "RUNNING" || instance.CurrentAction == "CREATING" && !m.SoldOut {
-				if known, exists, _ := w.nodes.Get(node); exists {
+				if known, exists, _ := w.Store.Get(node); exists {
 					node = known.(*corev1.Node)
 				}
-				w.must(w.nodes.Add(node))
+				w.Must(w.Store.Add(node))
 				nodes = append(nodes, node)
 			}
 		}
@@ -90,51 +82,28 @@ func (w *world) NewProvider(ctx context.Context) (cloudprovider.CloudProvider, e
 
 func (w *world) start() {
 	w.Helper()
-	provider, err := w.NewProvider(w.ctx)
-	w.must(err)
+	provider, err := w.NewProvider(w.Ctx)
+	w.Must(err)
 	w.provider = provider
-	w.Cleanup(func() { _ = provider.(cloudprovider.Closer).Close(w.ctx) })
-	w.must(provider.Refresh(w.ctx))
+	w.Cleanup(func() { _ = provider.(cloudprovider.Closer).Close(w.Ctx) })
+	w.Must(provider.Refresh(w.Ctx))
 }
 
 // loop lets a scan interval pass, refreshes, and waits for the work that this starts.
 func (w *world) loop() {
 	w.Helper()
 	time.Sleep(10 * time.Second)
-	w.must(w.provider.Refresh(w.ctx))
+	w.Must(w.provider.Refresh(w.Ctx))
 	synctest.Wait()
 }
 
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
-func (w *world) wantError(err error, text string) {
-	w.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		w.Errorf("got the error %v, want one with %q", err, text)
-	}
-}
-
+// want is Equal for values whose type the compiler checks.
 func want[T any](w *world, what string, got, wanted T) {
 	w.Helper()
-	if diff := cmp.Diff(wanted, got, cmpopts.EquateEmpty(), cmpopts.EquateApprox(1e-9, 0)); diff != "" {
-		w.Errorf("%s (-want +got):\n%s", what, diff)
-	}
+	w.Equal(what, got, wanted)
 }
 
-func (w *world) group(name string) cloudprovider.NodeGroup {
-	w.Helper()
-	groups := w.provider.NodeGroups()
-	i := slices.IndexFunc(groups, func(g cloudprovider.NodeGroup) bool { return g.Name() == name })
-	if i < 0 {
-		w.Fatalf("there is no group %s", name)
-	}
-	return groups[i]
-}
+func (w *world) group(name string) cloudprovider.NodeGroup { return w.GroupIn(w.provider, name) }
 
 func (w *world) groups() (groups []string) {
 	for _, g := range w.provider.NodeGroups() {
@@ -143,19 +112,9 @@ func (w *world) groups() (groups []string) {
 	return groups
 }
 
-func (w *world) target(name string) int {
-	w.Helper()
-	target, err := w.group(name).TargetSize(w.ctx)
-	w.must(err)
-	return target
-}
+func (w *world) target(name string) int { return w.TargetOf(w.group(name)) }
 
-func (w *world) instances() []cloudprovider.Instance {
-	w.Helper()
-	instances, err := w.group("gpu").Instances(w.ctx)
-	w.must(err)
-	return instances
-}
+func (w *world) instances() []cloudprovider.Instance { return w.InstancesOf(w.group("gpu")) }
 
 // failed returns the failures as <class>.<code>, and their instances as the core would delete them.
 func (w *world) failed() (codes []string, nodes []*corev1.Node) {
@@ -182,8 +141,4 @@ func (w *world) inject(method string, faults ...fakegce.Fault) {
 		}
 		return fault
 	}
-}
-
-func (w *world) log() string {
-	return klog.FromContext(w.ctx).GetSink().(ktesting.Underlier).GetBuffer().String()
 }

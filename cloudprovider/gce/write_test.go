@@ -20,15 +20,15 @@ func TestWithdrawalNamesOnlyInstancesWithoutAVM(t *testing.T) {
 	run(t, func(w *world) {
 		m := w.add("gpu", 0, 9, 2)
 		w.start()
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 4))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 4))
 		w.loop()
 		// Since the last loop one has a VM, one has a Node that the API does not show yet, and one is queued without a URL.
 		m.Instances[5].InstanceStatus = "STAGING"
 		node := &corev1.Node{}
 		node.Name = m.Instances[4].Name
-		w.must(w.nodes.Add(node))
+		w.Must(w.Store.Add(node))
 		m.Instances[3].Instance = ""
-		w.must(w.group("gpu").DecreaseTargetSize(w.ctx, -4))
+		w.Must(w.group("gpu").DecreaseTargetSize(w.Ctx, -4))
 		var actions []string
 		for _, instance := range m.Instances {
 			actions = append(actions, instance.CurrentAction)
@@ -49,7 +49,7 @@ func TestAnInstanceHasLeftTheTargetBeforeItsActionSaysSo(t *testing.T) {
 			m.Instances[3].TargetStatus = status
 			m.TargetSize -= 2
 			w.start()
-			w.must(w.group("gpu").DecreaseTargetSize(w.ctx, -1))
+			w.Must(w.group("gpu").DecreaseTargetSize(w.Ctx, -1))
 			want(w, status+": the order that still stood", m.Instances[2].CurrentAction, "DELETING")
 			want(w, status+": size", m.TargetSize, 1)
 		})
@@ -61,7 +61,7 @@ func TestASizeThatNoInstanceStandsBehindIsNotLowered(t *testing.T) {
 		m := w.add("gpu", 0, 9, 2)
 		m.TargetSize = 3
 		w.start()
-		w.wantError(w.group("gpu").DecreaseTargetSize(w.ctx, -1), "picks the victims")
+		w.WantError(w.group("gpu").DecreaseTargetSize(w.Ctx, -1), "picks the victims")
 		want(w, "deleted", m.Deleted, nil)
 	})
 }
@@ -72,7 +72,7 @@ func TestARepeatedWriteKeepsItsNamesAndID(t *testing.T) {
 		m.BaseInstanceName = "vm-###[1]"
 		w.start()
 		w.inject(createInstances, fakegce.Fault{Status: http.StatusTooManyRequests}, fakegce.Fault{Handle: func(apply func()) { apply() }})
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 2))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 2))
 		calls := w.calls(createInstances)
 		want(w, "tries", len(calls), 3)
 		for _, call := range calls {
@@ -89,7 +89,7 @@ func TestARefusalAfterALostReplyLeavesTheOutcomeUnknown(t *testing.T) {
 		w.start()
 		var land func()
 		w.inject(createInstances, fakegce.Fault{Handle: func(apply func()) { land = apply }}, fakegce.Fault{Status: http.StatusForbidden})
-		want(w, "the outcome is unknown", errors.Is(w.group("gpu").IncreaseSize(w.ctx, 2), cloudprovider.ErrUnknownOutcome), true)
+		want(w, "the outcome is unknown", errors.Is(w.group("gpu").IncreaseSize(w.Ctx, 2), cloudprovider.ErrUnknownOutcome), true)
 		w.loop()
 		want(w, "target before", w.target("gpu"), 2)
 		land()
@@ -104,7 +104,7 @@ func TestASlowOperationIsNeitherAFailureNorWaitedFor(t *testing.T) {
 		w.OperationTime = 5 * time.Minute
 		w.start()
 		began := time.Now()
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 2))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 2))
 		want(w, "time taken", time.Since(began), operationWait)
 		for range 35 {
 			w.loop()
@@ -119,19 +119,19 @@ func TestAQuotaErrorIsTypedWhereverItShows(t *testing.T) {
 		w.add("gpu", 0, 9, 0)
 		w.start()
 		w.inject(createInstances, fakegce.Fault{Status: http.StatusForbidden, Reason: "quotaExceeded"})
-		w.wantError(w.group("gpu").IncreaseSize(w.ctx, 2), "OutOfResource.QUOTA_EXCEEDED")
+		w.WantError(w.group("gpu").IncreaseSize(w.Ctx, 2), "OutOfResource.QUOTA_EXCEEDED")
 		w.OperationError = "QUOTA_EXCEEDED"
 		w.OperationTime = time.Second
-		w.wantError(w.group("gpu").IncreaseSize(w.ctx, 2), "OutOfResource.QUOTA_EXCEEDED")
+		w.WantError(w.group("gpu").IncreaseSize(w.Ctx, 2), "OutOfResource.QUOTA_EXCEEDED")
 		want(w, "target", w.target("gpu"), 0)
 
 		w.OperationTime = 8 * time.Second
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 1))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 1))
 		w.loop()
 		codes, nodes := w.failed()
 		want(w, "failures", codes, []string{"OutOfResource.QUOTA_EXCEEDED"})
 		w.loop()
-		w.must(w.group("gpu").DeleteNodes(w.ctx, nodes))
+		w.Must(w.group("gpu").DeleteNodes(w.Ctx, nodes))
 		want(w, "target", w.target("gpu"), 0)
 	})
 }
@@ -142,8 +142,8 @@ func TestADeletionThatFailsInsideTheAPIMayHaveHappened(t *testing.T) {
 			nodes := w.settle(w.add("gpu", 0, 9, 1))
 			w.start()
 			w.OperationError = code
-			err := w.group("gpu").DeleteNodes(w.ctx, nodes)
-			w.wantError(err, "The operation failed")
+			err := w.group("gpu").DeleteNodes(w.Ctx, nodes)
+			w.WantError(err, "The operation failed")
 			want(w, code+" is unknown", errors.Is(err, cloudprovider.ErrUnknownOutcome), unknown)
 		})
 	}
@@ -153,15 +153,15 @@ func TestLargeWritesAreSplit(t *testing.T) {
 	run(t, func(w *world) {
 		m := w.add("gpu", 1, 1100, 1)
 		w.start()
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 1001))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 1001))
 		nodes := w.settle(m)
 		w.loop()
-		w.wantError(w.group("gpu").DeleteNodes(w.ctx, nodes), "minimum")
-		w.must(w.group("gpu").DeleteNodes(w.ctx, nodes[1:]))
+		w.WantError(w.group("gpu").DeleteNodes(w.Ctx, nodes), "minimum")
+		w.Must(w.group("gpu").DeleteNodes(w.Ctx, nodes[1:]))
 		want(w, "sizes", m.History, []int{1, 1001, 1002, 2, 1})
 
 		w.inject(createInstances, fakegce.Fault{}, fakegce.Fault{Status: http.StatusForbidden})
-		want(w, "half an order is unknown", errors.Is(w.group("gpu").IncreaseSize(w.ctx, 1001), cloudprovider.ErrUnknownOutcome), true)
+		want(w, "half an order is unknown", errors.Is(w.group("gpu").IncreaseSize(w.Ctx, 1001), cloudprovider.ErrUnknownOutcome), true)
 	})
 }
 
@@ -171,10 +171,10 @@ func TestStaleReadsUndoNothing(t *testing.T) {
 		nodes := w.settle(m)
 		w.start()
 		w.Stale = true
-		w.must(w.group("gpu").DeleteNodes(w.ctx, nodes[1:2]))
+		w.Must(w.group("gpu").DeleteNodes(w.Ctx, nodes[1:2]))
 		w.loop()
-		w.must(w.group("gpu").DeleteNodes(w.ctx, nodes[1:2]))
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 2))
+		w.Must(w.group("gpu").DeleteNodes(w.Ctx, nodes[1:2]))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 2))
 		for _, w.Stale = range []bool{true, true, false, false} {
 			w.loop()
 			want(w, "target", w.target("gpu"), 4)
@@ -184,7 +184,7 @@ func TestStaleReadsUndoNothing(t *testing.T) {
 
 		// An answer from before a write may also follow one that showed it.
 		w.loop()
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 1))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 1))
 		w.loop()
 		m.TargetSize--
 		m.Instances = m.Instances[:len(m.Instances)-1]
@@ -205,7 +205,7 @@ func TestAnInstanceThatGoesMeanwhileDoesNotFailItsBatch(t *testing.T) {
 			}
 			return fakegce.Fault{}
 		}
-		w.must(w.group("gpu").DeleteNodes(w.ctx, nodes[:2]))
+		w.Must(w.group("gpu").DeleteNodes(w.Ctx, nodes[:2]))
 		w.loop()
 		want(w, "target", w.target("gpu"), 1)
 		want(w, "size", m.TargetSize, 1)
@@ -219,21 +219,21 @@ func TestAGroupInBulkModeIsAllOrNothing(t *testing.T) {
 		m.SoldOut = true
 		w.start()
 		g := w.group("gpu")
-		options, err := g.(cloudprovider.ConfigurableGroup).Options(w.ctx, config.Group{})
-		w.must(err)
+		options, err := g.(cloudprovider.ConfigurableGroup).Options(w.Ctx, config.Group{})
+		w.Must(err)
 		want(w, "ZeroOrMax", options.ZeroOrMax, true)
-		w.must(g.IncreaseSize(w.ctx, 4))
+		w.Must(g.IncreaseSize(w.Ctx, 4))
 		w.settle(m)
 		w.loop()
 		codes, _ := w.failed()
 		want(w, "failures while it waits", codes, nil)
-		w.wantError(g.DecreaseTargetSize(w.ctx, -1), "as a whole")
-		w.must(g.DecreaseTargetSize(w.ctx, -4))
+		w.WantError(g.DecreaseTargetSize(w.Ctx, -1), "as a whole")
+		w.Must(g.DecreaseTargetSize(w.Ctx, -4))
 
 		m.SoldOut = false
-		w.must(g.IncreaseSize(w.ctx, 4))
+		w.Must(g.IncreaseSize(w.Ctx, 4))
 		m.Instances[len(m.Instances)-1].InstanceStatus = "RUNNING"
-		w.wantError(g.DecreaseTargetSize(w.ctx, -4), "as a whole")
+		w.WantError(g.DecreaseTargetSize(w.Ctx, -4), "as a whole")
 		want(w, "sizes", m.History, []int{0, 4, 0, 4})
 	})
 }
@@ -256,7 +256,7 @@ func TestAResizeRequestWaitsAcrossARestartAndIsDeletedWhenDone(t *testing.T) {
 	run(t, func(w *world) {
 		m := w.addQueued(1)
 		w.start()
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 4))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 4))
 		want(w, "run duration", m.Requests[0].RequestedRunDuration.Seconds, 86400)
 		w.settle(m)
 		w.start()
@@ -274,7 +274,7 @@ func TestAResizeRequestWaitsAcrossARestartAndIsDeletedWhenDone(t *testing.T) {
 		w.start()
 		w.loop()
 		want(w, "requests", states(m), nil)
-		w.must(w.group("gpu").DeleteNodes(w.ctx, nodes[2:3]))
+		w.Must(w.group("gpu").DeleteNodes(w.Ctx, nodes[2:3]))
 		want(w, "sizes", m.History, []int{1, 5, 4})
 	})
 }
@@ -294,7 +294,7 @@ func TestOnlyOurQueuedRequestsAreCancelledAndOnlyWhole(t *testing.T) {
 		w.Queue(m, &resizeRequest{Name: "theirs", ResizeBy: 2})
 		w.start()
 		for _, n := range []int{4, 2} {
-			w.must(w.group("gpu").IncreaseSize(w.ctx, n))
+			w.Must(w.group("gpu").IncreaseSize(w.Ctx, n))
 			w.loop()
 		}
 		slices.Reverse(m.Requests)
@@ -302,13 +302,13 @@ func TestOnlyOurQueuedRequestsAreCancelledAndOnlyWhole(t *testing.T) {
 		m.SetKubeEnv("")
 		w.start()
 		g := w.group("gpu")
-		w.wantError(g.DecreaseTargetSize(w.ctx, -3), "only as a whole")
-		w.must(g.DecreaseTargetSize(w.ctx, -5))
+		w.WantError(g.DecreaseTargetSize(w.Ctx, -3), "only as a whole")
+		w.Must(g.DecreaseTargetSize(w.Ctx, -5))
 		want(w, "requests", states(m), []string{"ACCEPTED", "CANCELLED", "ACCEPTED"})
 		w.loop()
 		want(w, "target", w.target("gpu"), 5)
-		w.must(g.DecreaseTargetSize(w.ctx, -2))
-		w.wantError(g.DecreaseTargetSize(w.ctx, -2), "if this autoscaler made it")
+		w.Must(g.DecreaseTargetSize(w.Ctx, -2))
+		w.WantError(g.DecreaseTargetSize(w.Ctx, -2), "if this autoscaler made it")
 		w.loop()
 		want(w, "requests", states(m), []string{"ACCEPTED"})
 		want(w, "deletions", len(w.calls(deleteInstances)), 0)
@@ -319,7 +319,7 @@ func TestACancellationThatIsTooLateEndsNothing(t *testing.T) {
 	run(t, func(w *world) {
 		m := w.addQueued(0)
 		w.start()
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 4))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 4))
 		w.Intercept = func(call fakegce.Call) fakegce.Fault {
 			if call.IsWrite() {
 				m.SoldOut = false
@@ -327,7 +327,7 @@ func TestACancellationThatIsTooLateEndsNothing(t *testing.T) {
 			}
 			return fakegce.Fault{}
 		}
-		w.wantError(w.group("gpu").DecreaseTargetSize(w.ctx, -4), "conditionNotMet")
+		w.WantError(w.group("gpu").DecreaseTargetSize(w.Ctx, -4), "conditionNotMet")
 		want(w, "target", w.target("gpu"), 4)
 		want(w, "sizes", m.History, []int{0, 4})
 	})
@@ -337,14 +337,14 @@ func TestAFailedRequestIsReportedOnceAndSparesTheQueue(t *testing.T) {
 	run(t, func(w *world) {
 		m := w.addQueued(1)
 		w.start()
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 4))
-		w.must(w.group("gpu").IncreaseSize(w.ctx, 1))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 4))
+		w.Must(w.group("gpu").IncreaseSize(w.Ctx, 1))
 		w.loop()
 		m.EndRequest(m.Requests[0], "QUOTA_EXCEEDED")
 		w.loop()
 		codes, nodes := w.failed()
 		want(w, "failures", codes, []string{"OutOfResource.QUOTA_EXCEEDED"})
-		w.must(w.group("gpu").DeleteNodes(w.ctx, nodes))
+		w.Must(w.group("gpu").DeleteNodes(w.Ctx, nodes))
 		for range 3 {
 			codes, _ = w.failed()
 			want(w, "failures", codes, nil)

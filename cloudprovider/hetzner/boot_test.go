@@ -26,7 +26,7 @@ func TestServerWithoutASubnetStartsByItself(t *testing.T) {
 		w.Edit(func(s *fakehcloud.State) { s.ActionTime = 25 * time.Second })
 		w.start()
 		began := time.Now()
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		want(w, "the wait", time.Since(began), 0)
 		for range 4 {
 			w.run(10 * time.Second)
@@ -56,7 +56,7 @@ func TestServerIsAttachedBeforeItStarts(t *testing.T) {
 		w.useSubnet()
 		fault(w)
 		w.start()
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		want(w, "networks in the order", w.orders()[0].Networks, nil)
 		w.run(10 * time.Minute)
 		w.wantStartedInSubnet()
@@ -71,7 +71,7 @@ func TestRestartResumesABoot(t *testing.T) {
 			w.useSubnet()
 			w.Edit(func(s *fakehcloud.State) { s.ActionTime = 15 * time.Second })
 			w.start()
-			w.must(w.g.IncreaseSize(w.ctx, 1))
+			w.Must(w.g.IncreaseSize(w.Ctx, 1))
 			w.run(after)
 			w.start()
 			w.run(2 * time.Minute)
@@ -122,11 +122,11 @@ func TestLateFailureShowsOnTheInstance(t *testing.T) {
 		w.Edit(func(s *fakehcloud.State) { s.FailActions = map[string]string{c.command: c.code} })
 		w.options.NodeGroupSpecs = []string{"1:200:CPX31:FSN1:Pool"} // even the minimum keeps no failed server
 		w.start()
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		w.run(20 * time.Second)
 		instance := w.instances()[0]
 		w.wantFailure(instance.Failure, c.class, c.code)
-		w.must(w.remove(instance.Node()))
+		w.Must(w.remove(instance.Node()))
 		w.run(time.Minute)
 		want(w, "servers, instances and starts", []int{len(w.Servers()), len(w.instances()), w.Count(steps + "/poweron")}, []int{0, 0, 0})
 	})
@@ -136,7 +136,7 @@ func TestTimeOutNamesItsVariable(t *testing.T) {
 	eachWorld(t, map[string]bool{"in one process": false, "after a restart": true}, func(w *world, restart bool) {
 		w.Edit(func(s *fakehcloud.State) { s.ActionTime = 8 * time.Minute })
 		w.start()
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		w.run(5 * time.Minute)
 		if restart {
 			w.start()
@@ -153,7 +153,7 @@ func TestLongerTimeOutLetsALargeSnapshotStart(t *testing.T) {
 		w.Edit(func(s *fakehcloud.State) { s.ActionTime = 8 * time.Minute })
 		w.start()
 		want(w, "the provision time", w.p.(cloudprovider.ProvisionTimer).DefaultProvisionTime(), 30*time.Minute)
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		w.run(25 * time.Minute)
 		want(w, "the instances", w.instances(), []cloudprovider.Instance{{ID: providerID(w.Servers()[0].ID)}})
 	})
@@ -163,7 +163,7 @@ func TestRunningServerOutlastsUnreadableActions(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.intercept(always, call(http.MethodGet, "/actions"), loseRequest)
 		w.start()
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		w.run(6 * time.Minute)
 		want(w, "the instances", w.instances(), []cloudprovider.Instance{{ID: providerID(w.Servers()[0].ID)}})
 	})

@@ -64,7 +64,7 @@ func (c conformanceCloud) Settle(group string) []*corev1.Node {
 	synctest.Wait()
 	c.w.Finish()
 	c.w.register()
-	return slices.DeleteFunc(c.w.nodes(), func(node *corev1.Node) bool { return node.Labels[groupLabel] != group })
+	return slices.DeleteFunc(c.w.AllNodes(), func(node *corev1.Node) bool { return node.Labels[groupLabel] != group })
 }
 
 func addsOrRemoves(request *http.Request) bool {
@@ -80,13 +80,7 @@ func (c conformanceCloud) InterceptNextWrite(handle func(apply func())) {
 	})
 }
 
-func (c conformanceCloud) ClearProviderID(name string) {
-	node, _, err := c.w.store.GetByKey(name)
-	c.w.must(err)
-	unidentified := node.(*corev1.Node).DeepCopy()
-	unidentified.Spec.ProviderID = ""
-	c.w.must(c.w.store.Update(unidentified))
-}
+func (c conformanceCloud) ClearProviderID(name string) { c.w.Unidentify(name) }
 
 func (c conformanceCloud) AddLookalike(group string) (untouched func() bool) {
 	c.w.Edit(func(s *fakehcloud.State) {

@@ -28,7 +28,7 @@ func TestOrderCarriesTheConfiguration(t *testing.T) {
 		w.configure(`"cloudInit": " a\/b\n", "placementGroup": "spread", "firewalls": ["14", "nodes"], "labels": {"node": "only"},
 			"serverLabels": {"team": "ml", "hcloud/node-group": "other", "autoscaler-cluster-uid": "other"}`)
 		w.start()
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		order := w.orders()[0]
 		want(w, "the name is the group's with a random suffix", regexp.MustCompile(`^Pool-[0-9a-f]{16}$`).MatchString(order.Name), true)
 		want(w, "the order", order, schema.ServerCreateRequest{
@@ -72,12 +72,12 @@ func TestImageIsFoundByIDNameOrSelector(t *testing.T) {
 		w.options.NodeGroupSpecs = []string{"0:1:" + c.serverType + ":fsn1:Pool"}
 		w.env["HCLOUD_CLUSTER_CONFIG"] = encode(c.config)
 		w.start()
-		err := w.g.IncreaseSize(w.ctx, 1)
+		err := w.g.IncreaseSize(w.Ctx, 1)
 		if c.image == 0 {
 			w.wantFailure(err, cloudprovider.OtherFailure, "image_not_found")
 			return
 		}
-		w.must(err)
+		w.Must(err)
 		want(w, "the image", w.orders()[0].Image.ID, c.image)
 	})
 }
@@ -92,7 +92,7 @@ func TestRefusalIsTypedAndEndsTheOrder(t *testing.T) {
 			w.start()
 			// The code decides, whatever the status. A second request would succeed.
 			w.intercept(1, creates, answer(http.StatusServiceUnavailable, code))
-			w.wantFailure(w.g.IncreaseSize(w.ctx, 30), class, code)
+			w.wantFailure(w.g.IncreaseSize(w.Ctx, 30), class, code)
 			want(w, code+": servers and target", []int{len(w.Servers()), w.target()}, []int{0, 0})
 		})
 	}
@@ -102,7 +102,7 @@ func TestQuotaKeepsTheServersThatFit(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Edit(func(s *fakehcloud.State) { s.Quota = 3 })
 		w.start()
-		w.wantFailure(w.g.IncreaseSize(w.ctx, 100), cloudprovider.OutOfResources, "resource_limit_exceeded")
+		w.wantFailure(w.g.IncreaseSize(w.Ctx, 100), cloudprovider.OutOfResources, "resource_limit_exceeded")
 		want(w, "the target", w.target(), 3)
 		if n := len(w.orders()); n > 3+concurrency {
 			t.Errorf("%d servers were asked for", n)
@@ -114,9 +114,9 @@ func TestAvailabilityIsOnlyAHint(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.Edit(func(s *fakehcloud.State) { s.ServerTypes[0].Locations[0].Available = false })
 		w.start()
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		w.Edit(func(s *fakehcloud.State) { s.SoldOut = []string{"cpx31"} })
-		w.wantText(w.g.IncreaseSize(w.ctx, 1), "cpx31 in fsn1: error during placement (Hetzner lists the type as unavailable")
+		w.wantText(w.g.IncreaseSize(w.Ctx, 1), "cpx31 in fsn1: error during placement (Hetzner lists the type as unavailable")
 	})
 }
 
@@ -138,8 +138,8 @@ func TestOrderIsRepeatedUnderItsName(t *testing.T) {
 		w.Edit(func(s *fakehcloud.State) { s.ListLag = c.lag })
 		w.start()
 		w.intercept(1, creates, c.fault)
-		if err := w.g.IncreaseSize(w.ctx, 1); c.lag == 0 || !errors.Is(err, cloudprovider.ErrUnknownOutcome) {
-			w.must(err)
+		if err := w.g.IncreaseSize(w.Ctx, 1); c.lag == 0 || !errors.Is(err, cloudprovider.ErrUnknownOutcome) {
+			w.Must(err)
 		}
 		for range 20 {
 			want(w, "the target", w.target(), 1)
@@ -155,7 +155,7 @@ func TestRefusalAfterALostRequestLeavesTheOutcomeUnknown(t *testing.T) {
 		w.Edit(func(s *fakehcloud.State) { s.SoldOut = []string{"cpx31"} })
 		w.start()
 		w.intercept(1, creates, loseRequest)
-		want(w, "unknown", errors.Is(w.g.IncreaseSize(w.ctx, 1), cloudprovider.ErrUnknownOutcome), true)
+		want(w, "unknown", errors.Is(w.g.IncreaseSize(w.Ctx, 1), cloudprovider.ErrUnknownOutcome), true)
 		want(w, "the target", w.target(), 1)
 		w.run(3 * time.Minute)
 		want(w, "the target later", w.target(), 0)
@@ -166,11 +166,11 @@ func TestThrottledOrderWaitsAndThenFails(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.start()
 		w.Edit(func(s *fakehcloud.State) { s.RateLimit = rate.NewLimiter(0.5, 1) }) // the image takes the last call
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		want(w, "the servers", len(w.Servers()), 1)
 
 		w.Edit(func(s *fakehcloud.State) { s.RateLimit = rate.NewLimiter(0, 1) })
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		time.Sleep(time.Minute)
 		w.wantFailure(w.instances()[1].Failure, cloudprovider.OtherFailure, "rate_limit_exceeded")
 	})
@@ -189,7 +189,7 @@ func TestLargeOrderSparesTheLoopAndTheRateLimit(t *testing.T) {
 			return delay(time.Second)(r, serve)
 		})
 		began := time.Now()
-		w.must(w.g.IncreaseSize(w.ctx, 100))
+		w.Must(w.g.IncreaseSize(w.Ctx, 100))
 		want(w, "the wait", time.Since(began), orderWait)
 		w.run(2 * time.Minute)
 		want(w, "creates beyond the bound", excess.Load(), 0)
@@ -208,10 +208,10 @@ func TestWithdrawalTakesOnlyUnsentOrders(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.start()
 		w.intercept(1, creates, delay(20*time.Second))
-		w.must(w.g.IncreaseSize(w.ctx, 3))
-		w.must(w.g.DecreaseTargetSize(w.ctx, -2))
+		w.Must(w.g.IncreaseSize(w.Ctx, 3))
+		w.Must(w.g.DecreaseTargetSize(w.Ctx, -2))
 		w.run(time.Minute)
-		w.wantText(w.g.DecreaseTargetSize(w.ctx, -1), "cannot withdraw")
+		w.wantText(w.g.DecreaseTargetSize(w.Ctx, -1), "cannot withdraw")
 		want(w, "the servers", w.statuses(), []string{"running"})
 	})
 }
@@ -229,7 +229,7 @@ func TestServerErrorWithAnUnfamiliarCodeIsNoRefusal(t *testing.T) {
 		want(w, "the target after the deletion", w.target(), 0)
 
 		w.intercept(1, creates, afterEffect)
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		w.run(time.Minute)
 		want(w, "servers and target", []int{len(w.Servers()), w.target()}, []int{1, 1})
 	})

@@ -34,7 +34,7 @@ func TestNodeWithAnotherIDIsMatchedByName(t *testing.T) {
 			want(w, "its instance", w.instances()[0].ID, c.id)
 		}
 		w.wantText(w.remove(unregistered(server)), "not removed as unregistered")
-		w.must(w.remove(node))
+		w.Must(w.remove(node))
 		want(w, "the servers", w.statuses(), []string{"deleting", "running"})
 	})
 }
@@ -69,8 +69,8 @@ func TestDoubtfulServersAreLogged(t *testing.T) {
 		w.join(w.add("unattached", ourUID))
 		w.add("unlabelled", "")
 		w.start()
-		w.wantText(w.logged(), `outside HCLOUD_NETWORK err="unattached"`)
-		w.wantText(w.logged(), "unlabelled lacks the label autoscaler-cluster-uid="+ourUID)
+		w.wantText(w.Logs(), `outside HCLOUD_NETWORK err="unattached"`)
+		w.wantText(w.Logs(), "unlabelled lacks the label autoscaler-cluster-uid="+ourUID)
 	})
 }
 
@@ -84,9 +84,9 @@ func TestAdoptedServerCanBeDeletedWithoutItsNode(t *testing.T) {
 		})
 		w.start()
 		want(w, "the labels", w.Servers()[0].Labels, map[string]string{groupLabel: "Pool", clusterLabel: ourUID, "added": "meanwhile"})
-		w.must(w.store.Delete(node))
+		w.Must(w.Store.Delete(node))
 		w.start()
-		w.must(w.remove(unregistered(server)))
+		w.Must(w.remove(unregistered(server)))
 		want(w, "the servers", w.statuses(), []string{"deleting"})
 	})
 }
@@ -108,7 +108,7 @@ func TestDeletingAServerThatIsGoneLowersNothingElse(t *testing.T) {
 		w.start()
 		w.Edit(func(s *fakehcloud.State) { s.Remove(s.Servers[0].ID) })
 		w.run(after)
-		w.must(w.remove(node))
+		w.Must(w.remove(node))
 		want(w, "the target and deletions", []int{w.target(), w.Count("DELETE")}, []int{1, 0})
 	})
 }
@@ -123,10 +123,10 @@ func TestNodeOfAnUnlistedServer(t *testing.T) {
 		w.start()
 		w.run(5 * time.Minute)
 		want(w, "the groups", []string{w.groupOf(orphan), w.groupOf(elsewhere), w.groupOf(static)}, []string{"Pool", "", ""})
-		has, err := w.p.HasInstance(w.ctx, orphan)
+		has, err := w.p.HasInstance(w.Ctx, orphan)
 		want(w, "the orphan's server is gone", !has && err == nil, true)
 		for _, node := range []*corev1.Node{elsewhere, static} {
-			_, err := w.p.HasInstance(w.ctx, node)
+			_, err := w.p.HasInstance(w.Ctx, node)
 			want(w, node.Name+" is unknown", errors.Is(err, cloudprovider.ErrNotImplemented), true)
 		}
 		want(w, "look-ups", w.Count("GET /servers/{id}"), 3)
@@ -142,7 +142,7 @@ func TestDeletionThatMustWaitIsSentAgain(t *testing.T) {
 		w.Edit(func(s *fakehcloud.State) { s.ListLag = staleTime })
 		w.start()
 		w.intercept(2, deletes, fault)
-		w.must(w.remove(node))
+		w.Must(w.remove(node))
 		for range 12 {
 			want(w, "the target", w.target(), 0)
 			w.run(10 * time.Second)
@@ -156,7 +156,7 @@ func TestWaitingDeletionSparesANewServerOfTheSameName(t *testing.T) {
 		node := w.join(w.add("a", ourUID))
 		w.start()
 		w.intercept(1, call(http.MethodDelete, ""), answer(http.StatusLocked, "locked"))
-		w.must(w.remove(node))
+		w.Must(w.remove(node))
 		w.Edit(func(s *fakehcloud.State) { s.Remove(s.Servers[0].ID) })
 		w.join(w.add("a", ourUID))
 		w.run(time.Minute)
@@ -174,6 +174,6 @@ func TestProtectedServerIsNotDrained(t *testing.T) {
 		w.run(time.Minute)
 		checker := w.g.(cloudprovider.RemovalChecker)
 		w.wantText(checker.CheckRemoval([]*corev1.Node{protected}), "a is protected")
-		w.must(checker.CheckRemoval([]*corev1.Node{other}))
+		w.Must(checker.CheckRemoval([]*corev1.Node{other}))
 	})
 }

@@ -28,8 +28,8 @@ func TestStatusBecomesState(t *testing.T) {
 			w.editFirst(func(s *schema.Server) { s.Status = status })
 			w.start()
 			want(w, status, w.instances(), []cloudprovider.Instance{{ID: node.Spec.ProviderID, State: state}})
-			has, err := w.p.HasInstance(w.ctx, node)
-			w.must(err)
+			has, err := w.p.HasInstance(w.Ctx, node)
+			w.Must(err)
 			want(w, status+" exists and counts", []bool{has, w.target() == 1}, []bool{state != deleting, state != deleting})
 		})
 	}
@@ -92,10 +92,10 @@ func TestFailedListFailsTheRefreshUntilOneSucceeds(t *testing.T) {
 		w.start()
 		time.Sleep(time.Minute)
 		w.intercept(2, lists, answer(http.StatusTooManyRequests, "rate_limit_exceeded"))
-		w.wantText(w.p.Refresh(w.ctx), "rate_limit_exceeded")
-		w.wantText(w.p.Refresh(w.ctx), "rate_limit_exceeded")
+		w.wantText(w.p.Refresh(w.Ctx), "rate_limit_exceeded")
+		w.wantText(w.p.Refresh(w.Ctx), "rate_limit_exceeded")
 		want(w, "the target", w.target(), 1)
-		w.must(w.p.Refresh(w.ctx))
+		w.Must(w.p.Refresh(w.Ctx))
 	})
 }
 
@@ -106,7 +106,7 @@ func TestEveryCallHasADeadline(t *testing.T) {
 		w.intercept(always, anyCall, hang)
 		time.Sleep(time.Minute)
 		began := time.Now()
-		for _, err := range []error{w.p.Refresh(w.ctx), w.g.IncreaseSize(w.ctx, 1), w.remove(node)} {
+		for _, err := range []error{w.p.Refresh(w.Ctx), w.g.IncreaseSize(w.Ctx, 1), w.remove(node)} {
 			want(w, "failed", err != nil, true)
 		}
 		want(w, "the time of three calls", time.Since(began), 3*callTimeout)
@@ -116,11 +116,11 @@ func TestEveryCallHasADeadline(t *testing.T) {
 func TestLogHasCallsButNoSecrets(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.start()
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		w.run(time.Minute)
-		w.wantText(w.logged(), `method="POST" path="/v1/servers" status=201`)
+		w.wantText(w.Logs(), `method="POST" path="/v1/servers" status=201`)
 		for _, secret := range []string{fakehcloud.Token, fakehcloud.RootPassword, joinToken} {
-			want(w, secret+" is logged", strings.Contains(w.logged(), secret), false)
+			want(w, secret+" is logged", strings.Contains(w.Logs(), secret), false)
 		}
 	})
 }
@@ -133,13 +133,13 @@ func TestCallsAreIdentifiedAndCounted(t *testing.T) {
 			return serve(), nil
 		})
 		w.start()
-		w.must(w.g.IncreaseSize(w.ctx, 1))
+		w.Must(w.g.IncreaseSize(w.Ctx, 1))
 		w.run(time.Minute)
-		w.must(w.remove(w.join(w.Servers()[0])))
+		w.Must(w.remove(w.join(w.Servers()[0])))
 		registry := prometheus.NewRegistry()
-		w.must(registry.Register(w.p.(prometheus.Collector)))
+		w.Must(registry.Register(w.p.(prometheus.Collector)))
 		families, err := registry.Gather()
-		w.must(err)
+		w.Must(err)
 		var series []string
 		for _, family := range families {
 			for _, metric := range family.GetMetric() {
@@ -183,7 +183,7 @@ func TestFenceStopsBackgroundWrites(t *testing.T) {
 			return nil
 		}
 		w.start()
-		w.wantText(w.logged(), "the lease is lost")
+		w.wantText(w.Logs(), "the lease is lost")
 		want(w, "writes", w.Count("POST"), 0)
 	})
 }

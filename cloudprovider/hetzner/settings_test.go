@@ -27,13 +27,13 @@ const cleanConfig = `{
 func (w *world) settings() *settings {
 	w.Helper()
 	s, err := loadSettings(w.options.NodeGroupSpecs, func(name string) string { return w.env[name] })
-	w.must(err)
+	w.Must(err)
 	return s
 }
 
 func (w *world) useFile(text string) {
 	w.env["HCLOUD_CLUSTER_CONFIG_FILE"] = filepath.Join(w.TempDir(), "config.json")
-	w.must(os.WriteFile(w.env["HCLOUD_CLUSTER_CONFIG_FILE"], []byte(text), 0o600))
+	w.Must(os.WriteFile(w.env["HCLOUD_CLUSTER_CONFIG_FILE"], []byte(text), 0o600))
 }
 
 func TestBadConfigurationStopsTheStart(t *testing.T) {
@@ -95,9 +95,9 @@ func TestUnreachableCloudDoesNotStopTheStart(t *testing.T) {
 		w.useSubnet()
 		w.intercept(3, anyCall, loseRequest)
 		p, err := w.newProvider()
-		w.must(err)
-		w.wantText(p.Refresh(w.ctx), `looking up the network "cluster"`)
-		w.must(p.Refresh(w.ctx))
+		w.Must(err)
+		w.wantText(p.Refresh(w.Ctx), `looking up the network "cluster"`)
+		w.Must(p.Refresh(w.Ctx))
 		want(w, "the groups", len(p.NodeGroups()), 1)
 	})
 }
@@ -150,8 +150,8 @@ func TestIgnoredSettingsAreLogged(t *testing.T) {
 			w.configure(`"firewall": "nodes"`)
 			w.start()
 			want(w, "the time-out", w.settings().creationTimeout, 5*time.Minute)
-			w.wantText(w.logged(), timeoutVariable+" is not a whole number")
-			w.wantText(w.logged(), `unknown field \"firewall\"`)
+			w.wantText(w.Logs(), timeoutVariable+" is not a whole number")
+			w.wantText(w.Logs(), `unknown field \"firewall\"`)
 		})
 	}
 }

@@ -20,8 +20,8 @@ func TestTemplate(t *testing.T) {
 		w.configure(`"labels": {"a": "b", "csi.hetzner.cloud/location": "own"},
 			"taints": [{"key": "k", "value": "v", "effect": "NoExecute"}]`)
 		w.start()
-		template, err := w.g.TemplateNodeInfo(w.ctx)
-		w.must(err)
+		template, err := w.g.TemplateNodeInfo(w.Ctx)
+		w.Must(err)
 		want(w, "the labels", template.Node.Labels, map[string]string{
 			"kubernetes.io/os": "linux", "kubernetes.io/arch": "arm64", "topology.kubernetes.io/region": "fsn1",
 			"node.kubernetes.io/instance-type": "cax11", "beta.kubernetes.io/instance-type": "cax11", "hcloud/node-group": "Pool",
@@ -45,13 +45,13 @@ func TestBadServerTypeAffectsOnlyItsGroup(t *testing.T) {
 		})
 		node := w.join(w.add("a", ourUID))
 		w.start()
-		_, err := w.g.TemplateNodeInfo(w.ctx)
+		_, err := w.g.TemplateNodeInfo(w.Ctx)
 		want(w, "no template", errors.Is(err, cloudprovider.ErrNoTemplate), true)
-		w.wantFailure(w.g.IncreaseSize(w.ctx, 1), cloudprovider.OtherFailure, "invalid_server_type")
-		w.must(w.remove(node))
-		w.must(w.p.NodeGroups()[1].IncreaseSize(w.ctx, 1))
-		w.wantText(w.logged(), "cpx31 cannot be ordered in fsn1 after 2030-01-02")
-		w.wantText(w.logged(), "cpx51 is not offered in")
+		w.wantFailure(w.g.IncreaseSize(w.Ctx, 1), cloudprovider.OtherFailure, "invalid_server_type")
+		w.Must(w.remove(node))
+		w.Must(w.p.NodeGroups()[1].IncreaseSize(w.Ctx, 1))
+		w.wantText(w.Logs(), "cpx31 cannot be ordered in fsn1 after 2030-01-02")
+		w.wantText(w.Logs(), "cpx51 is not offered in")
 	})
 }
 
@@ -60,13 +60,13 @@ func TestServerTypesOutlastAnOutage(t *testing.T) {
 		types := call(http.MethodGet, "/server_types")
 		w.intercept(1, types, loseRequest)
 		w.start()
-		_, err := w.g.TemplateNodeInfo(w.ctx)
+		_, err := w.g.TemplateNodeInfo(w.Ctx)
 		want(w, "a passing error", err != nil && !errors.Is(err, cloudprovider.ErrNoTemplate), true)
 		w.run(time.Minute)
 		w.intercept(always, types, loseRequest)
 		w.run(time.Hour)
-		_, err = w.g.TemplateNodeInfo(w.ctx)
-		w.must(err)
+		_, err = w.g.TemplateNodeInfo(w.Ctx)
+		w.Must(err)
 	})
 }
 
@@ -83,15 +83,15 @@ func TestPrices(t *testing.T) {
 		} {
 			node := &corev1.Node{}
 			node.Labels = labels
-			got, err := pricer.NodePrice(w.ctx, node, from, to)
+			got, err := pricer.NodePrice(w.Ctx, node, from, to)
 			if got != price || (err != nil) != (price == 0) {
 				t.Errorf("%v: got %v, %v; want %v", labels, got, err, price)
 			}
 		}
 		requests := corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("8")}}
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: requests}}}}
-		got, err := pricer.PodPrice(w.ctx, pod, from, to)
-		w.must(err)
+		got, err := pricer.PodPrice(w.Ctx, pod, from, to)
+		w.Must(err)
 		want(w, "the price of half a server", got, 0.1)
 	})
 }

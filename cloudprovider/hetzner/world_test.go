@@ -2,7 +2,6 @@ package hetzner
 
 import (
 	"bytes"
-	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -16,20 +15,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/hetznercloud/hcloud-go/v2/hcloud/schema"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes/fake"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/hetzner/fakehcloud"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
 )
 
@@ -48,13 +42,10 @@ type hook func(request *http.Request, serve func() *http.Response) (*http.Respon
 
 // world is a fake project and a cluster, in virtual time.
 type world struct {
-	*testing.T
+	*providertest.Case
 	*fakehcloud.Cloud
-	ctx     context.Context
-	log     ktesting.Underlier
 	env     map[string]string
 	options cloudprovider.Options
-	store   cache.Indexer
 	hook    atomic.Pointer[hook]
 
 	p cloudprovider.CloudProvider
@@ -65,17 +56,15 @@ type world struct {
 func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
 func newWorld(t *testing.T) *world {
-	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.Verbosity(10), ktesting.BufferLogs(true)))
 	w := &world{
-		T: t, Cloud: fakehcloud.New(), ctx: klog.NewContext(t.Context(), logger), log: logger.GetSink().(ktesting.Underlier),
-		store: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil),
+		Case: providertest.New(t, 10, cmpopts.EquateEmpty()), Cloud: fakehcloud.New(),
 		env: map[string]string{
 			"HCLOUD_TOKEN": fakehcloud.Token, "HCLOUD_ENDPOINT": "http://127.0.0.1/v1",
 			"HCLOUD_CLOUD_INIT": encode(userData), "HCLOUD_IMAGE": "ubuntu-24.04",
 		},
 	}
 	w.options = cloudprovider.Options{
-		NodeGroupSpecs: []string{"0:200:CPX31:FSN1:Pool"}, Nodes: corelisters.NewNodeLister(w.store),
+		NodeGroupSpecs: []string{"0:200:CPX31:FSN1:Pool"}, Nodes: w.Lister(),
 		Kube: fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system", UID: ourUID}}),
 	}
 	return w
@@ -91,18 +80,10 @@ func eachWorld[T any](t *testing.T, cases map[string]T, test func(*world, T)) {
 	}
 }
 
-func (w *world) must(err error) {
+// want is Equal for values whose type the compiler checks.
+func want[T any](w *world, what string, got, wanted T) {
 	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
-func want[T any](w *world, what string, got, want T) {
-	w.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
-		w.Errorf("%s (-want +got):\n%s", what, diff)
-	}
+	w.Equal(what, got, wanted)
 }
 
 func (w *world) wantText(got any, part string) {
@@ -111,8 +92,6 @@ func (w *world) wantText(got any, part string) {
 		w.Errorf("%q is not in: %v", part, got)
 	}
 }
-
-func (w *world) logged() string { return w.log.GetBuffer().String() }
 
 // configure gives the group Pool these keys in a cluster config.
 func (w *world) configure(keys string) {
@@ -200,9 +179,9 @@ func answer(status int, code string) hook {
 }
 
 func (w *world) newProvider() (cloudprovider.CloudProvider, error) {
-	p, err := newProvider(w.ctx, w.options, func(name string) string { return w.env[name] }, transport.Func(w.roundTrip))
+	p, err := newProvider(w.Ctx, w.options, func(name string) string { return w.env[name] }, transport.Func(w.roundTrip))
 	if err == nil {
-		w.Cleanup(func() { _ = p.(cloudprovider.Closer).Close(w.ctx) })
+		w.Cleanup(func() { _ = p.(cloudprovider.Closer).Close(w.Ctx) })
 	}
 	return p, err
 }
@@ -212,8 +191,8 @@ func (w *world) start() {
 	w.Helper()
 	var err error
 	w.p, err = w.newProvider()
-	w.must(err)
-	w.must(w.p.Refresh(w.ctx))
+	w.Must(err)
+	w.Must(w.p.Refresh(w.Ctx))
 	w.g = w.p.NodeGroups()[0]
 	synctest.Wait()
 }
@@ -223,7 +202,7 @@ func (w *world) run(d time.Duration) {
 	w.Helper()
 	for range d / (10 * time.Second) {
 		time.Sleep(10 * time.Second)
-		w.must(w.p.Refresh(w.ctx))
+		w.Must(w.p.Refresh(w.Ctx))
 		synctest.Wait()
 	}
 }
@@ -233,22 +212,15 @@ func (w *world) register() {
 	servers := w.Servers()
 	for _, server := range servers {
 		node := fakehcloud.NodeOf(server)
-		if _, exists, _ := w.store.Get(node); !exists && server.Status == "running" && server.Labels[outsider] == "" {
-			w.must(w.store.Add(node))
+		if _, exists, _ := w.Store.Get(node); !exists && server.Status == "running" && server.Labels[outsider] == "" {
+			w.Must(w.Store.Add(node))
 		}
 	}
-	for _, node := range w.nodes() {
+	for _, node := range w.AllNodes() {
 		if !slices.ContainsFunc(servers, func(s schema.Server) bool { return strings.EqualFold(s.Name, node.Name) }) {
-			w.must(w.store.Delete(node))
+			w.Must(w.Store.Delete(node))
 		}
 	}
-}
-
-func (w *world) nodes() []*corev1.Node {
-	nodes, err := w.options.Nodes.List(labels.Everything())
-	w.must(err)
-	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
-	return nodes
 }
 
 // add makes a running server of the group Pool, with this value of the cluster's label if it is not empty.
@@ -268,7 +240,7 @@ func (w *world) join(server schema.Server, changes ...func(*corev1.Node)) *corev
 	for _, change := range changes {
 		change(node)
 	}
-	w.must(w.store.Add(node))
+	w.Must(w.Store.Add(node))
 	return node
 }
 
@@ -292,26 +264,16 @@ func (w *world) statuses() (statuses []string) {
 	return statuses
 }
 
-func (w *world) target() int {
-	w.Helper()
-	target, err := w.g.TargetSize(w.ctx)
-	w.must(err)
-	return target
-}
+func (w *world) target() int { return w.TargetOf(w.g) }
 
-func (w *world) instances() []cloudprovider.Instance {
-	w.Helper()
-	instances, err := w.g.Instances(w.ctx)
-	w.must(err)
-	return instances
-}
+func (w *world) instances() []cloudprovider.Instance { return w.InstancesOf(w.g) }
 
-func (w *world) remove(nodes ...*corev1.Node) error { return w.g.DeleteNodes(w.ctx, nodes) }
+func (w *world) remove(nodes ...*corev1.Node) error { return w.g.DeleteNodes(w.Ctx, nodes) }
 
 func (w *world) groupOf(node *corev1.Node) string {
 	w.Helper()
-	group, err := w.p.NodeGroupForNode(w.ctx, node)
-	w.must(err)
+	group, err := w.p.NodeGroupForNode(w.Ctx, node)
+	w.Must(err)
 	if group == nil {
 		return ""
 	}

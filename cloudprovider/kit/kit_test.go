@@ -620,3 +620,13 @@ func TestParseNodeSpec(t *testing.T) {
 		}
 	}
 }
+
+func TestParseAmount(t *testing.T) {
+	for text, want := range map[string]bool{
+		"0": true, "16Gi": true, "1e3": true, "-1": false, "8 GB": false, "2Ei": false, "1e-999999999": false, "0E+999999999": false,
+	} {
+		if _, valid := kit.ParseAmount(text); valid != want {
+			t.Errorf("for %s being valid is %t", text, valid)
+		}
+	}
+}

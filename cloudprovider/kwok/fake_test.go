@@ -16,12 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 )
 
 const (
@@ -56,11 +53,8 @@ func loseReply(_ context.Context, apply func() error) error {
 
 // cluster is an API server with a watch cache that catches up only when told to.
 type cluster struct {
-	*testing.T
-	ctx        context.Context
-	log        ktesting.Buffer
+	*providertest.Case
 	configMaps map[string]*corev1.ConfigMap
-	cache      cache.Indexer
 
 	mu       sync.Mutex
 	nodes    map[string]*corev1.Node
@@ -73,10 +67,8 @@ type cluster struct {
 func newCluster(t *testing.T, config, templates string) *cluster {
 	t.Setenv("POD_NAMESPACE", testNamespace)
 	t.Setenv("KWOK_PROVIDER_CONFIGMAP", " ")
-	logger := ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true)))
 	return &cluster{
-		T: t, ctx: klog.NewContext(t.Context(), logger), log: logger.GetSink().(ktesting.Underlier).GetBuffer(),
-		cache: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), nodes: map[string]*corev1.Node{},
+		Case: providertest.New(t, 5), nodes: map[string]*corev1.Node{},
 		configMaps: map[string]*corev1.ConfigMap{
 			"kwok-provider-config": {Data: map[string]string{"config": config}},
 			"shapes":               {Data: map[string]string{"templates": templates}},
@@ -84,17 +76,10 @@ func newCluster(t *testing.T, config, templates string) *cluster {
 	}
 }
 
-func (c *cluster) must(err error) {
-	c.Helper()
-	if err != nil {
-		c.Fatal(err)
-	}
-}
-
 func (c *cluster) wantLog(parts ...string) {
 	c.Helper()
 	for _, part := range parts {
-		if !strings.Contains(c.log.String(), part) {
+		if !strings.Contains(c.Logs(), part) {
 			c.Errorf("the log lacks %q", part)
 		}
 	}
@@ -102,14 +87,14 @@ func (c *cluster) wantLog(parts ...string) {
 
 func (c *cluster) NewProvider(context.Context) (cloudprovider.CloudProvider, error) {
 	c.catchUp()
-	return New(c.ctx, cloudprovider.Options{Kube: fakeKube{c: c}, Nodes: corelisters.NewNodeLister(c.cache)})
+	return New(c.Ctx, cloudprovider.Options{Kube: fakeKube{c: c}, Nodes: c.Lister()})
 }
 
 func (c *cluster) start() cloudprovider.CloudProvider {
 	c.Helper()
-	p, err := c.NewProvider(c.ctx)
-	c.must(err)
-	c.must(p.Refresh(c.ctx))
+	p, err := c.NewProvider(c.Ctx)
+	c.Must(err)
+	c.Must(p.Refresh(c.Ctx))
 	return p
 }
 
@@ -118,7 +103,7 @@ func (c *cluster) catchUp() {
 	for _, node := range c.all() {
 		objects = append(objects, node)
 	}
-	c.must(c.cache.Replace(objects, ""))
+	c.Must(c.Store.Replace(objects, ""))
 }
 
 func (c *cluster) all() []*corev1.Node {

@@ -24,8 +24,8 @@ var forbid = refuse(apierrors.NewForbidden(nodesResource, "", errors.New("no rol
 
 func (c *cluster) wantTarget(p cloudprovider.CloudProvider, want int) {
 	c.Helper()
-	c.must(p.Refresh(c.ctx))
-	if got, err := p.NodeGroups()[0].TargetSize(c.ctx); got != want {
+	c.Must(p.Refresh(c.Ctx))
+	if got, err := p.NodeGroups()[0].TargetSize(c.Ctx); got != want {
 		c.Errorf("the target is %d, error %v; want %d", got, err, want)
 	}
 }
@@ -62,7 +62,7 @@ func TestCopyOfALiveNodeHasItsOwnIdentityAndNoneOfItsState(t *testing.T) {
 		g := c.start().NodeGroups()[0]
 		declared := c.template(g).DeepCopy()
 		c.template(g).Labels["pool"] = "edited"
-		c.must(g.IncreaseSize(c.ctx, 2))
+		c.Must(g.IncreaseSize(c.Ctx, 2))
 
 		for _, got := range c.all()[:2] {
 			want := &corev1.Node{
@@ -99,12 +99,12 @@ func TestCopyOfALiveNodeHasItsOwnIdentityAndNoneOfItsState(t *testing.T) {
 func TestTemplateRunsKubeProxyAndNeedsACapacity(t *testing.T) {
 	c := newCluster(t, fromConfigMap, documents(templateOf("a"), "{kind: Node, metadata: {labels: {pool: b}}}"))
 	groups := c.start().NodeGroups()
-	template, err := groups[0].TemplateNodeInfo(c.ctx)
-	c.must(err)
+	template, err := groups[0].TemplateNodeInfo(c.Ctx)
+	c.Must(err)
 	if diff := cmp.Diff([]*corev1.Pod{cloudprovider.KubeProxy()}, template.StaticPods); diff != "" {
 		t.Errorf("static pods (-want +got):\n%s", diff)
 	}
-	if _, err := groups[1].TemplateNodeInfo(c.ctx); !errors.Is(err, cloudprovider.ErrNoTemplate) {
+	if _, err := groups[1].TemplateNodeInfo(c.Ctx); !errors.Is(err, cloudprovider.ErrNoTemplate) {
 		t.Errorf("without a capacity the error is %v", err)
 	}
 }
@@ -137,16 +137,16 @@ func TestMembersAreTheNodesWithAKwokProviderID(t *testing.T) {
 
 	c.wantTarget(p, 1)
 	g := p.NodeGroups()[0]
-	instances, _ := g.Instances(c.ctx)
+	instances, _ := g.Instances(c.Ctx)
 	if want := []cloudprovider.Instance{
 		{ID: "kwok://by-hand"}, {ID: "kwok:held", State: cloudprovider.InstanceDeleting},
 	}; !slices.Equal(instances, want) {
 		t.Errorf("the instances are %v, want %v", instances, want)
 	}
-	if got, _ := p.NodeGroupForNode(c.ctx, genuine); got != nil {
+	if got, _ := p.NodeGroupForNode(c.Ctx, genuine); got != nil {
 		t.Error("a real node is a member")
 	}
-	if has, _ := p.HasInstance(c.ctx, c.nodes["held"]); has {
+	if has, _ := p.HasInstance(c.Ctx, c.nodes["held"]); has {
 		t.Error("a node that is being deleted has an instance")
 	}
 	if c.template(g); c.requests > 0 {
@@ -161,7 +161,7 @@ func TestOwnWritesCountWhileTheCacheLags(t *testing.T) {
 		g := p.NodeGroups()[0]
 		var orders sync.WaitGroup
 		for range 8 {
-			orders.Go(func() { _, _ = g.IncreaseSize(c.ctx, 1), p.Refresh(c.ctx) })
+			orders.Go(func() { _, _ = g.IncreaseSize(c.Ctx, 1), p.Refresh(c.Ctx) })
 		}
 		orders.Wait()
 		c.wantTarget(p, 3)
@@ -171,9 +171,9 @@ func TestOwnWritesCountWhileTheCacheLags(t *testing.T) {
 		}
 
 		// The cache shows the first node's creation only after its deletion, and never shows the last node.
-		c.must(g.DeleteNodes(c.ctx, []*corev1.Node{cloudprovider.Instance{ID: nodes[0].Spec.ProviderID}.Node()}))
+		c.Must(g.DeleteNodes(c.Ctx, []*corev1.Node{cloudprovider.Instance{ID: nodes[0].Spec.ProviderID}.Node()}))
 		c.wantTarget(p, 2)
-		c.must(c.cache.Replace([]any{nodes[0], nodes[1]}, ""))
+		c.Must(c.Store.Replace([]any{nodes[0], nodes[1]}, ""))
 		c.wantTarget(p, 2)
 		time.Sleep(cacheLag + time.Second)
 		c.wantTarget(p, 1)
@@ -197,7 +197,7 @@ func TestFailedCreations(t *testing.T) {
 			c := newCluster(t, fromConfigMap, templateOf("a"))
 			p := c.start()
 			c.faults = test.faults
-			err := p.NodeGroups()[0].IncreaseSize(c.ctx, 3)
+			err := p.NodeGroups()[0].IncreaseSize(c.Ctx, 3)
 			if (err != nil) != test.fails || errors.Is(err, cloudprovider.ErrUnknownOutcome) != test.unknown || len(c.nodes) != test.nodes {
 				t.Errorf("got %d nodes and error %v", len(c.nodes), err)
 			}
@@ -214,7 +214,7 @@ func TestNodeNamesAreValidForAnyID(t *testing.T) {
 		c := newCluster(t, fromConfigMap, templateOf("a", "name: "+id))
 		p := c.start()
 		c.wantGroups(p, id)
-		c.must(p.NodeGroups()[0].IncreaseSize(c.ctx, 1))
+		c.Must(p.NodeGroups()[0].IncreaseSize(c.Ctx, 1))
 		if name := c.names()[0]; !regexp.MustCompile("^" + regexp.QuoteMeta(prefix) + "-[a-z0-9]{5}$").MatchString(name) {
 			t.Errorf("group %s made node %s", id, name)
 		}
@@ -229,14 +229,14 @@ func TestDeletionChecksAllAndTriesAll(t *testing.T) {
 	unmarked.Annotations = nil
 	p := c.start()
 	g := p.NodeGroups()[0]
-	if err := g.DeleteNodes(c.ctx, []*corev1.Node{nodes[3], unmarked}); err == nil || len(c.nodes) != 5 {
+	if err := g.DeleteNodes(c.Ctx, []*corev1.Node{nodes[3], unmarked}); err == nil || len(c.nodes) != 5 {
 		t.Fatalf("a batch with a node that may be real left %d nodes, error %v", len(c.nodes), err)
 	}
 
 	delete(c.nodes, "gone")
 	c.addFake("a", "replaced")
 	c.faults = []fault{forbid}
-	if err := g.DeleteNodes(c.ctx, nodes); !apierrors.IsForbidden(err) || strings.Count(err.Error(), "deleting") != 1 {
+	if err := g.DeleteNodes(c.Ctx, nodes); !apierrors.IsForbidden(err) || strings.Count(err.Error(), "deleting") != 1 {
 		t.Errorf("got error %v, want the refusal alone", err)
 	}
 	c.wantNodes("refused", "replaced", "unmarked")
@@ -252,9 +252,9 @@ func TestCloseDeletesOnlyTheGroupsFakeNodes(t *testing.T) {
 	c.addFake("a", "unmarked").Annotations = map[string]string{nameAnnotation: "a"}
 	c.addReal("a", "real").Annotations = map[string]string{nameAnnotation: "a", fakeAnnotation: "fake"}
 	p := c.start()
-	c.must(p.NodeGroups()[1].IncreaseSize(c.ctx, 1))
+	c.Must(p.NodeGroups()[1].IncreaseSize(c.Ctx, 1))
 	c.faults = []fault{forbid}
-	if err := p.(cloudprovider.Closer).Close(c.ctx); !apierrors.IsForbidden(err) {
+	if err := p.(cloudprovider.Closer).Close(c.Ctx); !apierrors.IsForbidden(err) {
 		t.Errorf("got error %v, want the refusal", err)
 	}
 	c.wantNodes("a-0", "other", "real", "unmarked")

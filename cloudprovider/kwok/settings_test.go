@@ -30,8 +30,8 @@ func (c *cluster) wantGroups(p cloudprovider.CloudProvider, want ...string) {
 
 func (c *cluster) template(g cloudprovider.NodeGroup) *corev1.Node {
 	c.Helper()
-	template, err := g.TemplateNodeInfo(c.ctx)
-	c.must(err)
+	template, err := g.TemplateNodeInfo(c.Ctx)
+	c.Must(err)
 	return template.Node
 }
 
@@ -63,7 +63,7 @@ func TestBadConfigMapsNameTheCause(t *testing.T) {
 		{fromConfigMap, "```yaml\n" + good + "```\n", "Markdown fence"},
 	} {
 		c := newCluster(t, test.config, test.templates)
-		if _, err := c.NewProvider(c.ctx); err == nil || !strings.Contains(err.Error(), test.want) {
+		if _, err := c.NewProvider(c.Ctx); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got error %v, want one with %q", err, test.want)
 		}
 	}
@@ -188,7 +188,7 @@ func TestOneBadGroupIsNamedAndLeftOut(t *testing.T) {
 	} {
 		c := newCluster(t, fromConfigMap, documents(template, templateOf("bad"), templateOf("good", "min-count: 2")))
 		c.wantGroups(c.start(), "good")
-		if log := strings.ReplaceAll(c.log.String(), `\"`, `"`); !strings.Contains(log, `nodeGroup="bad"`) ||
+		if log := strings.ReplaceAll(c.Logs(), `\"`, `"`); !strings.Contains(log, `nodeGroup="bad"`) ||
 			!strings.Contains(log, cause) {
 			t.Errorf("the log lacks the group or %s", cause)
 		}
@@ -204,7 +204,7 @@ func TestConfiguredKeyIsOnlyAFallback(t *testing.T) {
 	delete(data, "templates")
 	c.wantGroups(c.start(), "b")
 	c.configMaps["shapes"].Data = map[string]string{"nodes.yaml": ""}
-	if _, err := c.NewProvider(c.ctx); err == nil || !strings.Contains(err.Error(), `"templates" is missing; it has ["nodes.yaml"]`) {
+	if _, err := c.NewProvider(c.Ctx); err == nil || !strings.Contains(err.Error(), `"templates" is missing; it has ["nodes.yaml"]`) {
 		t.Errorf("got error %v", err)
 	}
 }
@@ -242,7 +242,7 @@ func TestEnvironmentLocatesTheConfiguration(t *testing.T) {
 	if _, err := ownNamespace(file); err == nil || !strings.Contains(err.Error(), "POD_NAMESPACE") {
 		t.Errorf("without a namespace the error is %v", err)
 	}
-	c.must(os.WriteFile(file, []byte("own\n"), 0o600))
+	c.Must(os.WriteFile(file, []byte("own\n"), 0o600))
 	if got, err := ownNamespace(file); got != "own" {
 		t.Errorf("the namespace is %q, error %v", got, err)
 	}

@@ -111,11 +111,11 @@ func TestAPIKeyWorksOverHTTP(t *testing.T) {
 		fakeoci.Isolate(t, server.URL)
 		t.Setenv("OCI_SDK_APPEND_USER_AGENT", "ours")
 		var err error
-		w.provider, err = New(w.ctx, w.options)
-		w.must(err)
-		w.must(w.provider.Refresh(w.ctx))
-		w.must(w.group(pool).IncreaseSize(w.ctx, 2))
-		w.must(w.group(pool).DeleteNodes(w.ctx, []*corev1.Node{w.nodes.List()[0].(*corev1.Node)}))
+		w.provider, err = New(w.Ctx, w.options)
+		w.Must(err)
+		w.Must(w.provider.Refresh(w.Ctx))
+		w.Must(w.group(pool).IncreaseSize(w.Ctx, 2))
+		w.Must(w.group(pool).DeleteNodes(w.Ctx, []*corev1.Node{w.Store.List()[0].(*corev1.Node)}))
 		server.Close()
 		w.wantHistory(pool, 1, 3, 2)
 		if agent := w.Calls[0].Header.Get("User-Agent"); !strings.HasSuffix(agent, " ours") {

@@ -39,12 +39,12 @@ func (c cloud) Settle(group string) (nodes []*corev1.Node) {
 		s.Settle(pool)
 		for _, instance := range before {
 			if !slices.Contains(pool.Instances, instance) {
-				c.must(c.nodes.Delete(nodeOf(instance)))
+				c.Must(c.Store.Delete(nodeOf(instance)))
 			}
 		}
 		for _, instance := range pool.Instances {
 			if !slices.Contains(before, instance) {
-				c.must(c.nodes.Add(nodeOf(instance)))
+				c.Must(c.Store.Add(nodeOf(instance)))
 			}
 			nodes = append(nodes, nodeOf(instance))
 		}

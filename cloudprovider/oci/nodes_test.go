@@ -16,7 +16,7 @@ import (
 func (w *world) wantGroupOf(node *corev1.Node, want string) {
 	w.Helper()
 	var got string
-	group, err := w.provider.NodeGroupForNode(w.ctx, node)
+	group, err := w.provider.NodeGroupForNode(w.Ctx, node)
 	if group != nil {
 		got = group.Name()
 	}
@@ -43,7 +43,7 @@ func TestNodeIsFoundHoweverItNamesItsInstance(t *testing.T) {
 			case 3:
 				node.Annotations = map[string]string{instanceAnnotation: instance.ID}
 			}
-			w.must(errors.Join(w.nodes.Delete(nodeOf(instance)), w.nodes.Add(node)))
+			w.Must(errors.Join(w.Store.Delete(nodeOf(instance)), w.Store.Add(node)))
 			nodes = append(nodes, node)
 		}
 		w.start()
@@ -74,7 +74,7 @@ func TestNodeOutsideThePoolsHasNoGroupAndMayExist(t *testing.T) {
 		} {
 			node := &corev1.Node{ObjectMeta: meta, Spec: corev1.NodeSpec{ProviderID: id}}
 			w.wantGroupOf(node, "")
-			if _, err := w.provider.HasInstance(w.ctx, node); !errors.Is(err, cloudprovider.ErrNotImplemented) {
+			if _, err := w.provider.HasInstance(w.Ctx, node); !errors.Is(err, cloudprovider.ErrNotImplemented) {
 				w.Errorf("HasInstance(%s) gave %v", node.Name, err)
 			}
 		}
@@ -122,13 +122,13 @@ func TestNodeErrorFailsOnlyAnInstanceWithoutANode(t *testing.T) {
 			instance.Error = fakeoci.OutOfCapacity()
 		}
 		w.editNode(pool.Instances[1].Address, clearID)
-		w.must(w.nodes.Delete(nodeOf(pool.Instances[2])))
+		w.Must(w.Store.Delete(nodeOf(pool.Instances[2])))
 		w.start()
 		failed := w.wantFailed(pool, 1, cloudprovider.OutOfResources, "OutOfCapacity")
 		if failed[0].ID != pool.Instances[2].ID {
 			w.Errorf("instance %s has failed, though it has a Node", failed[0].ID)
 		}
-		w.must(w.remove(pool, failed...))
+		w.Must(w.remove(pool, failed...))
 		w.wantHistory(pool, 3, 2)
 	})
 }
@@ -138,8 +138,8 @@ func TestNodeOfAnInstancePoolGetsWhatItLacks(t *testing.T) {
 		run(t, fakeoci.InstancePool, func(w *world) {
 			w.options.DryRun = dryRun
 			pool := w.add("a", 3)
-			w.must(w.nodes.Delete(nodeOf(pool.Instances[2])))
-			w.must(w.nodes.Add(nodeOf(&fakeoci.Instance{Address: "10.9.9.9"})))
+			w.Must(w.Store.Delete(nodeOf(pool.Instances[2])))
+			w.Must(w.Store.Add(nodeOf(&fakeoci.Instance{Address: "10.9.9.9"})))
 			prefixed := w.editNode(pool.Instances[0].Address, func(node *corev1.Node) {
 				node.Spec.ProviderID = "oci://" + node.Spec.ProviderID
 				node.Labels = map[string]string{corev1.LabelTopologyZone: "own"}
@@ -190,7 +190,7 @@ func TestInstanceThatMayHaveANodeIsNotDeletedAsUnregistered(t *testing.T) {
 		},
 		"a Node has its name": func(w *world, instance *fakeoci.Instance) {
 			named := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: instance.Name + ".example.com"}}
-			w.must(errors.Join(w.nodes.Delete(nodeOf(instance)), w.nodes.Add(named)))
+			w.Must(errors.Join(w.Store.Delete(nodeOf(instance)), w.Store.Add(named)))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -199,8 +199,8 @@ func TestInstanceThatMayHaveANodeIsNotDeletedAsUnregistered(t *testing.T) {
 				w.name(pool.ID)
 				prepare(w, pool.Instances[0])
 				w.start()
-				w.wantGroupOf(w.nodes.List()[0].(*corev1.Node), "")
-				w.wantError(w.remove(pool, w.instances(pool)...), "is not removed")
+				w.wantGroupOf(w.Store.List()[0].(*corev1.Node), "")
+				w.WantError(w.remove(pool, w.instances(pool)...), "is not removed")
 				w.wantHistory(pool, 1)
 			})
 		})
@@ -210,10 +210,10 @@ func TestInstanceThatMayHaveANodeIsNotDeletedAsUnregistered(t *testing.T) {
 func TestInstanceThatNeverRegistersIsDeletedBesideAForeignNode(t *testing.T) {
 	runBoth(t, func(w *world) {
 		pool := w.add("a", 2)
-		w.must(errors.Join(w.nodes.Delete(nodeOf(pool.Instances[0])), w.nodes.Add(nodeOf(&fakeoci.Instance{Address: "10.9.9.9"}))))
+		w.Must(errors.Join(w.Store.Delete(nodeOf(pool.Instances[0])), w.Store.Add(nodeOf(&fakeoci.Instance{Address: "10.9.9.9"}))))
 		w.start()
 		w.loop()
-		w.must(w.remove(pool, w.instances(pool)[0]))
+		w.Must(w.remove(pool, w.instances(pool)[0]))
 		w.wantHistory(pool, 2, 1)
 	})
 }
@@ -223,13 +223,13 @@ func TestDiscoveredInstancePoolWithoutNodesLosesOnlyWhatWeOrdered(t *testing.T) 
 		pool := w.AddPool(w.kind, "theirs", smallShape, 1)
 		pool.Tags["scaled"] = "yes"
 		w.start()
-		w.wantError(w.remove(pool, w.instances(pool)...), "another cluster")
-		w.must(w.group(pool).IncreaseSize(w.ctx, 1))
+		w.WantError(w.remove(pool, w.instances(pool)...), "another cluster")
+		w.Must(w.group(pool).IncreaseSize(w.Ctx, 1))
 		w.Settle(pool)
 		w.loop()
 		instances := w.instances(pool)
-		w.wantError(w.remove(pool, instances[0]), "another cluster")
-		w.must(w.remove(pool, instances[1]))
+		w.WantError(w.remove(pool, instances[0]), "another cluster")
+		w.Must(w.remove(pool, instances[1]))
 		w.wantHistory(pool, 1, 2, 1)
 	})
 }

@@ -79,13 +79,13 @@ func TestBadPoolsAffectOnlyThemselves(t *testing.T) {
 			w.Errorf("two refreshes, 10 s apart, took %v", took)
 		}
 		for pool, want := range map[*fakeoci.Pool]string{silent: "deadline", unsized: "cannot be scaled", missing: "404"} {
-			_, err := w.group(pool).TargetSize(w.ctx)
-			w.wantError(err, want)
+			_, err := w.group(pool).TargetSize(w.Ctx)
+			w.WantError(err, want)
 		}
-		if n := strings.Count(w.log(), "NotAuthorizedOrNotFound"); n != 1 {
+		if n := strings.Count(w.Logs(), "NotAuthorizedOrNotFound"); n != 1 {
 			w.Errorf("the missing pool was logged %d times", n)
 		}
-		w.must(w.group(good).IncreaseSize(w.ctx, 1))
+		w.Must(w.group(good).IncreaseSize(w.Ctx, 1))
 
 		w.server.Edit(func(s *fakeoci.State) { s.Intercept = nil })
 		w.loopAfter(retryTime)
@@ -102,9 +102,9 @@ func TestRefreshFailsWhileNothingCanBeRead(t *testing.T) {
 				w.name(pool.ID)
 			}
 			w.fail("", denied)
-			p, err := w.NewProvider(w.ctx)
-			w.must(err)
-			w.wantError(p.Refresh(w.ctx), "404 NotAuthorizedOrNotFound")
+			p, err := w.NewProvider(w.Ctx)
+			w.Must(err)
+			w.WantError(p.Refresh(w.Ctx), "404 NotAuthorizedOrNotFound")
 		})
 	}
 }

@@ -3,7 +3,6 @@ package oci
 import (
 	"errors"
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
@@ -25,7 +24,7 @@ func (w *world) order(n int) *fakeoci.Pool {
 	w.Helper()
 	pool := w.add("a", 2)
 	w.start()
-	w.must(w.group(pool).IncreaseSize(w.ctx, n))
+	w.Must(w.group(pool).IncreaseSize(w.Ctx, n))
 	return pool
 }
 
@@ -65,10 +64,10 @@ func TestFailedLaunchShowsInTheNextLoopAndIsWithdrawn(t *testing.T) {
 			if failed[0].ID == failed[1].ID || failed[0].Failure.Message != test.message {
 				w.Errorf("the failed instances are %v, with %v", failed, failed[0].Failure)
 			}
-			w.must(w.remove(pool, failed[0]))
-			w.must(w.drain(pool, pool.Instances[1]))
+			w.Must(w.remove(pool, failed[0]))
+			w.Must(w.drain(pool, pool.Instances[1]))
 			w.Settle(pool)
-			w.must(w.remove(pool, failed[0]))
+			w.Must(w.remove(pool, failed[0]))
 			w.wantHistory(pool, 2, 4, 3, 2, 1)
 		})
 	}
@@ -85,8 +84,8 @@ func TestFailedNodeIsReportedWithoutWorkRequests(t *testing.T) {
 		// The other two get their instances before the core withdraws what it takes for three missing nodes.
 		w.AddInstance(pool).State = "CREATING"
 		w.AddInstance(pool).State = "CREATING"
-		w.must(w.group(pool).DecreaseTargetSize(w.ctx, -3))
-		w.must(w.remove(pool, failed...))
+		w.Must(w.group(pool).DecreaseTargetSize(w.Ctx, -3))
+		w.Must(w.remove(pool, failed...))
 		w.wantHistory(pool, 2, 5, 4)
 	})
 }
@@ -106,7 +105,7 @@ func TestFailedReconcileWithoutAFailedNode(t *testing.T) {
 		if instances := w.instances(pool); len(instances) != 4 || !instances[3].Placeholder {
 			w.Errorf("the instances are %v, want two placeholders", instances)
 		}
-		w.must(w.group(pool).DecreaseTargetSize(w.ctx, -2))
+		w.Must(w.group(pool).DecreaseTargetSize(w.Ctx, -2))
 		w.wantHistory(pool, 2, 4, 2)
 	})
 }
@@ -120,10 +119,10 @@ func TestEarlierFailureDoesNotFailANewOrder(t *testing.T) {
 			pool.HideFailedNodes = skew < 0
 			w.Settle(pool)
 			w.loop()
-			w.must(w.remove(pool, w.wantFailed(pool, 1, cloudprovider.OutOfResources, "OutOfCapacity")...))
+			w.Must(w.remove(pool, w.wantFailed(pool, 1, cloudprovider.OutOfResources, "OutOfCapacity")...))
 			w.loopAfter(time.Minute)
 
-			w.must(w.group(pool).IncreaseSize(w.ctx, 1))
+			w.Must(w.group(pool).IncreaseSize(w.Ctx, 1))
 			w.loop()
 			w.wantNoneFailed(pool)
 			w.Settle(pool)
@@ -150,8 +149,8 @@ func TestRunningLaunchFailsOnlyForAShortageAndIsNotWithdrawn(t *testing.T) {
 		w.AddError(launch, fakeoci.OutOfCapacity())
 		w.loop()
 		failed := w.wantFailed(pool, 2, cloudprovider.OutOfResources, "OutOfCapacity")
-		w.wantError(w.remove(pool, failed...), "launch is under way")
-		w.wantError(w.group(pool).DecreaseTargetSize(w.ctx, -2), "launch is under way")
+		w.WantError(w.remove(pool, failed...), "launch is under way")
+		w.WantError(w.group(pool).DecreaseTargetSize(w.Ctx, -2), "launch is under way")
 		w.wantHistory(pool, 2, 4)
 	})
 }
@@ -192,7 +191,7 @@ func TestWithdrawalNeedsProofThatNothingIsLaunching(t *testing.T) {
 			run(t, test.kind, func(w *world) {
 				pool := w.order(1)
 				test.prepare(w, pool)
-				w.wantError(w.group(pool).DecreaseTargetSize(w.ctx, -1), test.want)
+				w.WantError(w.group(pool).DecreaseTargetSize(w.Ctx, -1), test.want)
 				w.wantHistory(pool, 2, 3)
 			})
 		})
@@ -206,7 +205,7 @@ func TestMemberThatIsNotRunningDoesNotHideOneInAnotherCompartment(t *testing.T) 
 			pool.Instances[0].Compartment = "elsewhere"
 			pool.Instances[1].State = state
 			w.start()
-			w.wantError(w.group(pool).DecreaseTargetSize(w.ctx, -1), "OCI_COMPARTMENT_ID")
+			w.WantError(w.group(pool).DecreaseTargetSize(w.Ctx, -1), "OCI_COMPARTMENT_ID")
 			w.wantHistory(pool, 3)
 		})
 	}
@@ -216,9 +215,9 @@ func TestEmptyPoolGivesUpARunningLaunch(t *testing.T) {
 	runBoth(t, func(w *world) {
 		pool := w.add("a", 0)
 		w.start()
-		w.must(w.group(pool).IncreaseSize(w.ctx, 2))
+		w.Must(w.group(pool).IncreaseSize(w.Ctx, 2))
 		w.BeginLaunch(pool)
-		w.must(w.group(pool).DecreaseTargetSize(w.ctx, -2))
+		w.Must(w.group(pool).DecreaseTargetSize(w.Ctx, -2))
 		w.wantHistory(pool, 0, 2, 0)
 	})
 }
@@ -226,7 +225,7 @@ func TestEmptyPoolGivesUpARunningLaunch(t *testing.T) {
 func TestInstanceThatArrivesAfterAWithdrawalIsCovered(t *testing.T) {
 	runBoth(t, func(w *world) {
 		pool := w.order(2)
-		w.must(w.group(pool).DecreaseTargetSize(w.ctx, -2))
+		w.Must(w.group(pool).DecreaseTargetSize(w.Ctx, -2))
 		for range 4 {
 			w.loop()
 		}
@@ -251,8 +250,8 @@ func TestResizeStartsFromTheCurrentSize(t *testing.T) {
 			}
 			return fakeoci.Fault{}
 		})
-		w.must(w.group(pool).IncreaseSize(w.ctx, 1))
-		w.must(w.group(pool).IncreaseSize(w.ctx, 1))
+		w.Must(w.group(pool).IncreaseSize(w.Ctx, 1))
+		w.Must(w.group(pool).IncreaseSize(w.Ctx, 1))
 		w.wantHistory(pool, 2, 3, 5, 6, 7)
 	})
 }
@@ -262,10 +261,10 @@ func TestWritesAddUpThroughStaleReads(t *testing.T) {
 		pool := w.add("a", 2)
 		pool.StaleFor = 10 * time.Second
 		w.start()
-		w.must(w.group(pool).IncreaseSize(w.ctx, 1))
-		w.must(w.group(pool).IncreaseSize(w.ctx, 2))
-		w.must(w.group(pool).DecreaseTargetSize(w.ctx, -1))
-		w.must(w.drain(pool, pool.Instances[1]))
+		w.Must(w.group(pool).IncreaseSize(w.Ctx, 1))
+		w.Must(w.group(pool).IncreaseSize(w.Ctx, 2))
+		w.Must(w.group(pool).DecreaseTargetSize(w.Ctx, -1))
+		w.Must(w.drain(pool, pool.Instances[1]))
 		w.wantHistory(pool, 2, 3, 5, 4, 3)
 	})
 }
@@ -274,9 +273,9 @@ func TestResizeBesideASlowDeletionCostsNoOtherNode(t *testing.T) {
 	runBoth(t, func(w *world) {
 		pool := w.order(2)
 		pool.SlowDeletions = true
-		w.must(w.drain(pool, pool.Instances[1]))
-		w.wantError(w.group(pool).DecreaseTargetSize(w.ctx, -2), "does not show an earlier write")
-		w.must(w.group(pool).IncreaseSize(w.ctx, 1))
+		w.Must(w.drain(pool, pool.Instances[1]))
+		w.WantError(w.group(pool).DecreaseTargetSize(w.Ctx, -2), "does not show an earlier write")
+		w.Must(w.group(pool).IncreaseSize(w.Ctx, 1))
 		w.wantHistory(pool, 2, 4, 5, 4)
 	})
 }
@@ -287,7 +286,7 @@ func TestASlowDeletionCountsUntilItsWorkRequestEnds(t *testing.T) {
 			pool := w.add("a", 2)
 			pool.SlowDeletions = true
 			w.start()
-			w.must(w.drain(pool, pool.Instances[0]))
+			w.Must(w.drain(pool, pool.Instances[0]))
 			for range 30 {
 				w.loopAfter(time.Minute)
 			}
@@ -305,7 +304,7 @@ func TestASlowDeletionCountsUntilItsWorkRequestEnds(t *testing.T) {
 			if state := w.instances(pool)[0].State; state != cloudprovider.InstanceRunning {
 				w.Errorf("the instance has the state %v after its work request has failed", state)
 			}
-			w.wantError(errors.New(w.log()), "The instance is locked.")
+			w.WantLogged(1, pool.Instances[0].ID, "The instance is locked.")
 		})
 	}
 }
@@ -315,13 +314,12 @@ func TestADeletionWhoseWorkRequestMayNotBeReadIsNoError(t *testing.T) {
 		pool := w.add("a", 2)
 		w.fail("GetWorkRequest", denied)
 		w.start()
-		w.must(w.drain(pool, pool.Instances[0]))
+		w.Must(w.drain(pool, pool.Instances[0]))
 		for range 3 {
 			w.loop()
 		}
-		if calls := len(w.calls("GetWorkRequest")); calls != 1 || strings.Contains(w.log(), "followed up") {
-			w.Errorf("the work request was asked for %d times, and the log is:\n%s", calls, w.log())
-		}
+		w.Equal("the polls", len(w.calls("GetWorkRequest")), 1)
+		w.WantLogged(0, "followed up")
 	})
 }
 
@@ -333,15 +331,15 @@ func TestOnlyAThrottledWriteIsResent(t *testing.T) {
 		w.onWrites(func(n int) fakeoci.Fault {
 			return []fakeoci.Fault{throttled, throttled, {}, denied, quota, broken, {}}[n-1]
 		})
-		w.must(w.group(pool).IncreaseSize(w.ctx, 1))
-		if err := w.group(pool).IncreaseSize(w.ctx, 1); err == nil || errors.Is(err, cloudprovider.ErrUnknownOutcome) {
+		w.Must(w.group(pool).IncreaseSize(w.Ctx, 1))
+		if err := w.group(pool).IncreaseSize(w.Ctx, 1); err == nil || errors.Is(err, cloudprovider.ErrUnknownOutcome) {
 			w.Errorf("a denied write gave %v", err)
 		}
-		failure, _ := errors.AsType[*cloudprovider.Failure](w.group(pool).IncreaseSize(w.ctx, 1))
+		failure, _ := errors.AsType[*cloudprovider.Failure](w.group(pool).IncreaseSize(w.Ctx, 1))
 		if orZero(failure).Code != "QuotaExceeded" {
 			w.Errorf("a write past the quota gave %v", failure)
 		}
-		if err := w.group(pool).IncreaseSize(w.ctx, 1); !errors.Is(err, cloudprovider.ErrUnknownOutcome) {
+		if err := w.group(pool).IncreaseSize(w.Ctx, 1); !errors.Is(err, cloudprovider.ErrUnknownOutcome) {
 			w.Errorf("a server error gave %v", err)
 		}
 		w.wantHistory(pool, 0, 1)
@@ -358,7 +356,7 @@ func TestRefusedDeletionSucceedsOnlyOnceTheInstanceIsGoing(t *testing.T) {
 				w.Errorf("a deletion that is always refused gave %v", err)
 			}
 			w.onWrites(func(n int) fakeoci.Fault { return []fakeoci.Fault{fault, fault, {}}[n-1] })
-			w.must(w.drain(pool, pool.Instances[1]))
+			w.Must(w.drain(pool, pool.Instances[1]))
 
 			// Someone else deletes it first.
 			w.onWrites(func(int) fakeoci.Fault {
@@ -366,7 +364,7 @@ func TestRefusedDeletionSucceedsOnlyOnceTheInstanceIsGoing(t *testing.T) {
 				pool.Resize(1)
 				return fault
 			})
-			w.must(w.drain(pool, pool.Instances[2]))
+			w.Must(w.drain(pool, pool.Instances[2]))
 			w.wantHistory(pool, 3, 2, 1)
 		})
 	}
@@ -376,7 +374,7 @@ func TestNodeIsDeletedWithoutASecondDrain(t *testing.T) {
 	run(t, fakeoci.NodePool, func(w *world) {
 		pool := w.add("a", 1)
 		w.start()
-		w.must(w.drain(pool, pool.Instances[0]))
+		w.Must(w.drain(pool, pool.Instances[0]))
 		const want = "isDecrementSize=true&isForceDeletionAfterOverrideGraceDuration=true&overrideEvictionGraceDuration=PT0M"
 		if got := w.calls("DeleteNode")[0].Query.Encode(); got != want {
 			w.Errorf("the query is %s", got)
@@ -389,8 +387,8 @@ func TestStoppedPoolIsLeftAlone(t *testing.T) {
 		pool := w.add("a", 1)
 		pool.LifecycleState = "STOPPED"
 		w.start()
-		w.wantError(w.group(pool).IncreaseSize(w.ctx, 1), "STOPPED")
-		w.wantError(w.drain(pool, pool.Instances[0]), "STOPPED")
+		w.WantError(w.group(pool).IncreaseSize(w.Ctx, 1), "STOPPED")
+		w.WantError(w.drain(pool, pool.Instances[0]), "STOPPED")
 		w.wantHistory(pool, 1)
 	})
 }
@@ -405,7 +403,7 @@ func TestNothingIsSentPastTheFence(t *testing.T) {
 			lost = errors.New("the lease is lost")
 			return []fakeoci.Fault{throttled, {}}[n-1]
 		})
-		w.wantError(w.group(pool).IncreaseSize(w.ctx, 1), "the lease is lost")
+		w.WantError(w.group(pool).IncreaseSize(w.Ctx, 1), "the lease is lost")
 		w.wantHistory(pool, 1)
 	})
 }

@@ -28,8 +28,8 @@ func (w *world) addShaped(shape string, ocpus, memoryGB *float32) *fakeoci.Pool 
 
 func (w *world) template(pool *fakeoci.Pool) *corev1.Node {
 	w.Helper()
-	template, err := w.group(pool).TemplateNodeInfo(w.ctx)
-	w.must(err)
+	template, err := w.group(pool).TemplateNodeInfo(w.Ctx)
+	w.Must(err)
 	return template.Node
 }
 
@@ -100,7 +100,7 @@ func TestTemplateIsNoGuessWhileShapesCannotBeListed(t *testing.T) {
 		pool := w.addShaped("VM.GPU.A10.1", new(float32(15)), new(float32(240)))
 		w.fail("ListShapes", denied)
 		w.start()
-		if _, err := w.group(pool).TemplateNodeInfo(w.ctx); !errors.Is(err, cloudprovider.ErrNoTemplate) {
+		if _, err := w.group(pool).TemplateNodeInfo(w.Ctx); !errors.Is(err, cloudprovider.ErrNoTemplate) {
 			w.Errorf("got %v, want no template", err)
 		}
 		w.Intercept = nil
@@ -150,7 +150,7 @@ func TestStorageTagWinsUnlessItIsMalformed(t *testing.T) {
 			pool := w.add("a", 0)
 			pool.Tags[storageTag] = tag
 			w.start()
-			got, warned := w.template(pool).Status.Allocatable.StorageEphemeral().Value(), strings.Contains(w.log(), storageTag)
+			got, warned := w.template(pool).Status.Allocatable.StorageEphemeral().Value(), strings.Contains(w.Logs(), storageTag)
 			if got != want || warned != (want == fallback && tag != "") {
 				w.Errorf("the tag %q gives %d, want %d; warned: %v", tag, got, want, warned)
 			}

@@ -17,10 +17,9 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/oci/fakeoci"
 )
 
@@ -30,22 +29,19 @@ var kinds = []fakeoci.Kind{fakeoci.NodePool, fakeoci.InstancePool}
 
 // world is the real SDK, speaking to a fake tenancy in memory. Tests change the tenancy only between calls.
 type world struct {
-	*testing.T
+	*providertest.Case
 	*fakeoci.State
 	server   *fakeoci.Server
 	kind     fakeoci.Kind
-	ctx      context.Context
-	nodes    toolscache.Indexer
 	options  cloudprovider.Options
 	provider cloudprovider.CloudProvider
 }
 
 func newWorld(t *testing.T, kind fakeoci.Kind) *world {
-	w := &world{T: t, server: fakeoci.New(), kind: kind, nodes: toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, nil)}
+	w := &world{Case: providertest.New(t, 5), server: fakeoci.New(), kind: kind}
 	w.server.Edit(func(s *fakeoci.State) { w.State = s })
 	w.AddShape(smallShape, "2.0 GHz Intel Xeon Platinum 8167M", 2, 30, 0, "")
-	w.ctx = klog.NewContext(t.Context(), ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true))))
-	w.options = cloudprovider.Options{Nodes: corelisters.NewNodeLister(w.nodes), Kube: kube{nodes: w.nodes}}
+	w.options = cloudprovider.Options{Nodes: w.Lister(), Kube: kube{nodes: w.Store}}
 	w.discover("scaled=yes", 0, 9)
 	return w
 }
@@ -94,7 +90,7 @@ type parsedKey struct{ common.ConfigurationProvider }
 func (parsedKey) PrivateRSAKey() (*rsa.PrivateKey, error) { return fakeoci.Key() }
 
 func (w *world) NewProvider(context.Context) (cloudprovider.CloudProvider, error) {
-	return newProvider(w.ctx, w.options, func(config) (*client, error) {
+	return newProvider(w.Ctx, w.options, func(config) (*client, error) {
 		credentials := common.NewRawConfigurationProvider("tenancy", "user", "us-phoenix-1", "00:00", "", nil)
 		return newClient(parsedKey{credentials}, w.options.Fence, w.server)
 	})
@@ -121,7 +117,7 @@ func (w *world) add(name string, size int) *fakeoci.Pool {
 	pool := w.AddPool(w.kind, name, smallShape, size)
 	pool.Tags["scaled"] = "yes"
 	for _, instance := range pool.Instances {
-		w.must(w.nodes.Add(nodeOf(instance)))
+		w.Must(w.Store.Add(nodeOf(instance)))
 	}
 	return pool
 }
@@ -141,37 +137,23 @@ func (w *world) editNode(name string, change func(*corev1.Node)) *corev1.Node {
 	w.Helper()
 	node := w.node(name).DeepCopy()
 	change(node)
-	w.must(w.nodes.Update(node))
+	w.Must(w.Store.Update(node))
 	return node
 }
 
 func (w *world) node(name string) *corev1.Node {
 	w.Helper()
 	node, err := w.options.Nodes.Get(name)
-	w.must(err)
+	w.Must(err)
 	return node
-}
-
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
-func (w *world) wantError(err error, part string) {
-	w.Helper()
-	if err == nil || !strings.Contains(err.Error(), part) {
-		w.Errorf("got the error %v, want one with %q", err, part)
-	}
 }
 
 func (w *world) start() {
 	w.Helper()
 	var err error
-	w.provider, err = w.NewProvider(w.ctx)
-	w.must(err)
-	w.must(w.provider.Refresh(w.ctx))
+	w.provider, err = w.NewProvider(w.Ctx)
+	w.Must(err)
+	w.Must(w.provider.Refresh(w.Ctx))
 }
 
 func (w *world) loop() {
@@ -182,24 +164,16 @@ func (w *world) loop() {
 func (w *world) loopAfter(d time.Duration) {
 	w.Helper()
 	time.Sleep(d)
-	w.must(w.provider.Refresh(w.ctx))
+	w.Must(w.provider.Refresh(w.Ctx))
 	synctest.Wait()
 }
 
 func (w *world) group(pool *fakeoci.Pool) cloudprovider.NodeGroup {
-	w.Helper()
-	group := w.provider.(*provider).NodeGroup(pool.ID)
-	if group == nil {
-		w.Fatalf("pool %s is no group", pool.Name)
-	}
-	return group
+	return w.GroupIn(w.provider, pool.ID)
 }
 
 func (w *world) instances(pool *fakeoci.Pool) []cloudprovider.Instance {
-	w.Helper()
-	instances, err := w.group(pool).Instances(w.ctx)
-	w.must(err)
-	return instances
+	return w.InstancesOf(w.group(pool))
 }
 
 func (w *world) failed(pool *fakeoci.Pool) []cloudprovider.Instance {
@@ -212,7 +186,7 @@ func (w *world) remove(pool *fakeoci.Pool, instances ...cloudprovider.Instance) 
 	for _, instance := range instances {
 		nodes = append(nodes, instance.Node())
 	}
-	return w.group(pool).DeleteNodes(w.ctx, nodes)
+	return w.group(pool).DeleteNodes(w.Ctx, nodes)
 }
 
 func (w *world) drain(pool *fakeoci.Pool, instances ...*fakeoci.Instance) error {
@@ -220,7 +194,7 @@ func (w *world) drain(pool *fakeoci.Pool, instances ...*fakeoci.Instance) error 
 	for _, instance := range instances {
 		nodes = append(nodes, w.node(instance.Address))
 	}
-	return w.group(pool).DeleteNodes(w.ctx, nodes)
+	return w.group(pool).DeleteNodes(w.Ctx, nodes)
 }
 
 // wantHistory also checks that OCI ended no instance of its own choice, and that none outlived its pool.
@@ -258,8 +232,4 @@ func (w *world) onWrites(handle func(n int) fakeoci.Fault) {
 		n++
 		return handle(n)
 	}
-}
-
-func (w *world) log() string {
-	return klog.FromContext(w.ctx).GetSink().(ktesting.Underlier).GetBuffer().String()
 }

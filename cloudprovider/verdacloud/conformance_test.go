@@ -46,7 +46,7 @@ func (c conformanceCloud) NewProvider(context.Context) (cloudprovider.CloudProvi
 func (c conformanceCloud) Settle(group string) []*corev1.Node {
 	synctest.Wait()
 	c.w.Settle()
-	return slices.DeleteFunc(c.w.nodes(), func(node *corev1.Node) bool { return node.Labels[groupLabel] != group })
+	return slices.DeleteFunc(c.w.AllNodes(), func(node *corev1.Node) bool { return node.Labels[groupLabel] != group })
 }
 
 func (c conformanceCloud) LoseNextReply() {
@@ -57,13 +57,7 @@ func (c conformanceCloud) InterceptNextWrite(handle func(apply func())) {
 	c.w.intercept.Store(&handle)
 }
 
-func (c conformanceCloud) ClearProviderID(name string) {
-	node, _, err := c.w.store.GetByKey(name)
-	c.w.must(err)
-	unidentified := node.(*corev1.Node).DeepCopy()
-	unidentified.Spec.ProviderID = ""
-	c.w.must(c.w.store.Update(unidentified))
-}
+func (c conformanceCloud) ClearProviderID(name string) { c.w.Unidentify(name) }
 
 func (c conformanceCloud) AddLookalike(group string) (untouched func() bool) {
 	c.w.AddInstance(fakeverda.Instance{Hostname: group + "-vm-fin-03-0badcafe", Tags: []fakeverda.Tag{{Key: groupTag, Value: group}}})

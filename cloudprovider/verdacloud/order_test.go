@@ -16,16 +16,16 @@ func TestDecreaseNeverDeletesAVM(t *testing.T) {
 	run(t, func(w *world) {
 		w.start()
 		w.order(70) // the rate limit holds the last 10 back
-		if w.g.DecreaseTargetSize(w.ctx, -11) == nil {
+		if w.g.DecreaseTargetSize(w.Ctx, -11) == nil {
 			w.Error("an order that has a VM was withdrawn")
 		}
 		w.wantTarget(70)
-		w.must(w.g.DecreaseTargetSize(w.ctx, -10))
+		w.Must(w.g.DecreaseTargetSize(w.Ctx, -10))
 		w.loopFor(3 * time.Minute)
 		w.wantTarget(60)
 		w.wantCalls(postInstances, 60)
 		w.wantCalls(putInstances, 0)
-		w.equal("scripts", len(w.Scripts()), 60)
+		w.Equal("scripts", len(w.Scripts()), 60)
 	})
 }
 
@@ -34,7 +34,7 @@ func TestWithdrawnOrderLeavesNoScript(t *testing.T) {
 		w.Set(func(s *fakeverda.Switches) { s.Latency = time.Second })
 		w.start()
 		w.order(1) // its script is on the way
-		w.must(w.g.DecreaseTargetSize(w.ctx, -1))
+		w.Must(w.g.DecreaseTargetSize(w.Ctx, -1))
 		w.loopFor(time.Minute)
 		w.wantCalls("POST /scripts", 1)
 		w.wantNothingLeft()
@@ -53,7 +53,7 @@ func TestHostnamesAreChecked(t *testing.T) {
 		}
 		w.order(1)
 		w.order(1)
-		w.equal("hostnames", []string{w.Instances()[1].Hostname, w.Instances()[2].Hostname},
+		w.Equal("hostnames", []string{w.Instances()[1].Hostname, w.Instances()[2].Hostname},
 			[]string{"train-vm-fin-03-0000000b", "train-vm-fin-03-0000000c"})
 	})
 }
@@ -75,11 +75,11 @@ func TestOrderWithAnUnknownOutcomeIsNeverRepeated(t *testing.T) {
 					w.order(1)
 					w.loopFor(3 * time.Minute)
 					w.wantStates("creating")
-					w.equal("scripts", len(w.Scripts()), 1)
+					w.Equal("scripts", len(w.Scripts()), 1)
 					w.loopFor(3 * time.Minute)
 					w.wantTarget(made)
 					w.loopFor(orphanAge + sweepInterval)
-					w.equal("scripts", len(w.Scripts()), made)
+					w.Equal("scripts", len(w.Scripts()), made)
 					w.wantCalls(postInstances, 1)
 				})
 			})
@@ -120,7 +120,7 @@ func TestRestartCountsOrdersThatAreNotListedYet(t *testing.T) {
 		w.Settle()
 		w.loopAfter(time.Second)
 		w.wantStates("running", "running", "running")
-		w.equal("scripts", len(w.Scripts()), 0)
+		w.Equal("scripts", len(w.Scripts()), 0)
 	})
 }
 
@@ -131,7 +131,7 @@ func TestSpotGroupAsksForSpotStock(t *testing.T) {
 		w.start()
 		w.order(1)
 		w.wantCalls(postInstances, 1)
-		w.equal("offer", fakeverda.Offer{Location: w.Instances()[0].Location, Spot: w.Instances()[0].Spot}, offers(true, "FIN-01")[0])
+		w.Equal("offer", fakeverda.Offer{Location: w.Instances()[0].Location, Spot: w.Instances()[0].Spot}, offers(true, "FIN-01")[0])
 	})
 }
 
@@ -146,14 +146,14 @@ func TestEachVMFallsBackWithinFiveSeconds(t *testing.T) {
 		w.order(10)
 		w.loopFor(time.Minute)
 		instances := w.Instances()
-		w.equal("VMs", len(instances), 10)
+		w.Equal("VMs", len(instances), 10)
 		took := instances[len(instances)-1].Created.Sub(began)
 		if w.Logf("the last VM was ordered after %v of virtual time", took); took > 5*time.Second {
 			w.Error("that is too late")
 		}
-		w.equal("scripts", len(w.Scripts()), 10)
+		w.Equal("scripts", len(w.Scripts()), 10)
 		w.Settle()
-		for _, node := range w.nodes() {
+		for _, node := range w.AllNodes() {
 			if !strings.HasPrefix(node.Spec.ProviderID, "verdacloud://FIN-01/train-vm-fin-01-") {
 				w.Errorf("a node has the ID %s", node.Spec.ProviderID)
 			}
@@ -165,9 +165,9 @@ func TestStockErrorsAreKeptApart(t *testing.T) {
 	run(t, func(w *world) {
 		w.start()
 		w.Set(func(s *fakeverda.Switches) { s.OutOfStock = offers(false, "FIN-03", "FIN-01") })
-		w.equal("failure without stock", failureCode(w.g.IncreaseSize(w.ctx, 1)), "OutOfResource.no_capacity")
+		w.Equal("failure without stock", failureCode(w.g.IncreaseSize(w.Ctx, 1)), "OutOfResource.no_capacity")
 		w.Inject(fakeverda.Fault{Endpoints: []string{"GET /instance-availability"}, Status: 503, Body: `{"code":"service_unavailable"}`})
-		if err := w.g.IncreaseSize(w.ctx, 1); err == nil || failureCode(err) != "" {
+		if err := w.g.IncreaseSize(w.Ctx, 1); err == nil || failureCode(err) != "" {
 			w.Errorf("an outage gave %v", err)
 		}
 		w.wantTarget(0)
@@ -197,7 +197,7 @@ func TestRefusedOrderStaysUntilTheCoreDeletesIt(t *testing.T) {
 				w.wantStates("placeholder " + want)
 				w.wantTarget(1)
 				w.wantNothingLeft()
-				w.must(w.g.DeleteNodes(w.ctx, []*corev1.Node{w.instances()[0].Node()}))
+				w.Must(w.g.DeleteNodes(w.Ctx, []*corev1.Node{w.instances()[0].Node()}))
 				w.wantStates()
 			})
 		})
@@ -213,8 +213,8 @@ func TestEveryFormOfID(t *testing.T) {
 			})
 			w.start()
 			w.order(1)
-			w.must(w.g.DeleteNodes(w.ctx, []*corev1.Node{w.instances()[0].Node()}))
-			w.equal("status", w.Instances()[0].Status, "deleting")
+			w.Must(w.g.DeleteNodes(w.Ctx, []*corev1.Node{w.instances()[0].Node()}))
+			w.Equal("status", w.Instances()[0].Status, "deleting")
 		})
 	}
 }
@@ -239,7 +239,7 @@ func TestHundredVMsKeepToTheRateLimits(t *testing.T) {
 		w.loopAfter(time.Second)
 
 		began = time.Now()
-		w.must(w.g.DeleteNodes(w.ctx, w.nodes()))
+		w.Must(w.g.DeleteNodes(w.Ctx, w.AllNodes()))
 		if w.Logf("DeleteNodes took %v", time.Since(began)); time.Since(began) > stepTimeout {
 			w.Error("the loop was held up")
 		}
@@ -250,7 +250,7 @@ func TestHundredVMsKeepToTheRateLimits(t *testing.T) {
 		w.wantCalls(putInstances, 100)
 		w.wantStates()
 		w.wantNothingLeft()
-		w.equal("throttled requests", w.Throttled(), 0)
+		w.Equal("throttled requests", w.Throttled(), 0)
 	})
 }
 
@@ -264,7 +264,7 @@ func TestOrdersYieldToAnotherClientOfTheProject(t *testing.T) {
 		w.wantCalls(postInstances, 2)
 		w.loopFor(2 * time.Minute)
 		w.wantCalls(postInstances, 5)
-		w.equal("throttled requests", w.Throttled(), 0)
+		w.Equal("throttled requests", w.Throttled(), 0)
 	})
 }
 
@@ -274,12 +274,12 @@ func TestCloseSendsNoMoreOrders(t *testing.T) {
 		w.Spend(postInstances, 59)
 		w.order(1)
 		w.order(15) // ten of these have stored their script
-		w.must(w.p.Close(w.ctx))
+		w.Must(w.p.Close(w.Ctx))
 		time.Sleep(5 * time.Minute)
 		w.wantCalls(postInstances, 1)
 		w.start()
 		w.wantTarget(1)
-		w.equal("scripts", len(w.Scripts()), 1)
+		w.Equal("scripts", len(w.Scripts()), 1)
 	})
 }
 
@@ -290,12 +290,12 @@ func TestStaleListUndoesNothing(t *testing.T) {
 		time.Sleep(idleListInterval)
 		w.Set(func(s *fakeverda.Switches) { s.Latency = 10 * time.Second })
 		done := make(chan error)
-		go func() { done <- w.p.Refresh(w.ctx) }()
+		go func() { done <- w.p.Refresh(w.Ctx) }()
 		time.Sleep(time.Second)
 		w.Set(func(s *fakeverda.Switches) { s.Latency = 0 })
-		w.must(w.g.DeleteNodes(w.ctx, old))
+		w.Must(w.g.DeleteNodes(w.Ctx, old))
 		w.order(2)
-		w.must(<-done)
+		w.Must(<-done)
 		w.wantStates("creating", "creating", "deleting")
 
 		w.Settle()

@@ -21,7 +21,7 @@ const (
 func (w *world) register(name, providerID string) *corev1.Node {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, CreationTimestamp: metav1.Now()}}
 	node.Spec.ProviderID = providerID
-	w.must(w.store.Add(node))
+	w.Must(w.Store.Add(node))
 	return node
 }
 
@@ -34,19 +34,19 @@ func TestTwoClustersWithOneGroupNameLeaveEachOtherAlone(t *testing.T) {
 			w.Set(func(s *fakeverda.Switches) { s.ListLag = time.Minute })
 			w.order(1)
 			before := w.Leftovers()
-			w.must(w.p.Close(w.ctx))
+			w.Must(w.p.Close(w.Ctx))
 
 			w.clusterName = names[1]
 			w.clusterUID = otherUID
-			w.store = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
+			w.Store = cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 			w.start()
 			w.wantTarget(0)
 			w.loopFor(time.Hour)
 			w.wantStates()
-			if w.g.DeleteNodes(w.ctx, []*corev1.Node{cloudprovider.Instance{ID: theirs.Spec.ProviderID}.Node()}) == nil {
+			if w.g.DeleteNodes(w.Ctx, []*corev1.Node{cloudprovider.Instance{ID: theirs.Spec.ProviderID}.Node()}) == nil {
 				w.Errorf("with the names %q, the other cluster's VM was accepted for deletion", names)
 			}
-			w.equal("objects at Verda", w.Leftovers(), before)
+			w.Equal("objects at Verda", w.Leftovers(), before)
 		})
 	}
 }
@@ -63,7 +63,7 @@ func TestUntaggedVMIsAdoptedOnceItHasANode(t *testing.T) {
 				w.loopFor(2 * time.Minute)
 				w.wantTarget(1)
 
-				w.must(w.store.Delete(node))
+				w.Must(w.Store.Delete(node))
 				w.start()
 				w.wantTarget(1)
 			})
@@ -79,7 +79,7 @@ func TestDryRunTagsNothing(t *testing.T) {
 		w.start()
 		w.loopFor(sweepInterval)
 		w.wantTarget(1)
-		w.equal("tags", w.Instances()[0].Tags, []fakeverda.Tag(nil))
+		w.Equal("tags", w.Instances()[0].Tags, []fakeverda.Tag(nil))
 	})
 }
 
@@ -107,12 +107,12 @@ func TestVMWhoseNodeMatchesByNameIsNotDeletedAsUnregistered(t *testing.T) {
 			unregistered := w.instances()[0].Node()
 			node := w.register(name, providerID)
 			w.loopAfter(time.Second)
-			if w.g.DeleteNodes(w.ctx, []*corev1.Node{unregistered}) == nil {
+			if w.g.DeleteNodes(w.Ctx, []*corev1.Node{unregistered}) == nil {
 				w.Errorf("the VM of node %s was deleted as unregistered", name)
 			}
-			w.must(w.g.DeleteNodes(w.ctx, []*corev1.Node{node}))
+			w.Must(w.g.DeleteNodes(w.Ctx, []*corev1.Node{node}))
 			w.loopAfter(time.Second)
-			w.equal("status after the drained node's deletion", w.Instances()[0].Status, "deleting")
+			w.Equal("status after the drained node's deletion", w.Instances()[0].Status, "deleting")
 		})
 	}
 }

@@ -27,7 +27,7 @@ func TestTargetFollowsTheList(t *testing.T) {
 			w.Edit(nodes[1].Name, func(i *fakeverda.Instance) { i.Unlisted = true })
 			w.loopAfter(idleListInterval)
 			w.wantStates("running", "running")
-			w.must(w.g.DeleteNodes(w.ctx, nodes[:1]))
+			w.Must(w.g.DeleteNodes(w.Ctx, nodes[:1]))
 			w.order(1)
 			w.wantTarget(3)
 		})
@@ -43,7 +43,7 @@ func TestOutageKeepsTheLastState(t *testing.T) {
 		w.wantTarget(2)
 		w.Inject(fakeverda.Fault{Endpoints: []string{getInstances}, Status: 200, Body: "<html>"})
 		time.Sleep(idleListInterval)
-		if w.p.Refresh(w.ctx) == nil {
+		if w.p.Refresh(w.Ctx) == nil {
 			w.Error("an unreadable list is no error")
 		}
 		w.wantTarget(2)
@@ -76,17 +76,17 @@ func TestMembership(t *testing.T) {
 		w.start()
 		for _, c := range cases {
 			node, got := nodeWithID("verdacloud://fin-03/"+c.Hostname), ""
-			if g, _ := w.p.NodeGroupForNode(w.ctx, node); g != nil {
+			if g, _ := w.p.NodeGroupForNode(w.Ctx, node); g != nil {
 				got = g.ID()
 			}
-			w.equal("group of "+c.Hostname, got, c.group)
-			if c.group != w.g.ID() && w.g.DeleteNodes(w.ctx, []*corev1.Node{node}) == nil {
+			w.Equal("group of "+c.Hostname, got, c.group)
+			if c.group != w.g.ID() && w.g.DeleteNodes(w.Ctx, []*corev1.Node{node}) == nil {
 				w.Errorf("%s was accepted for deletion", c.Hostname)
 			}
 		}
 		w.loopFor(time.Hour)
-		w.equal("the other cluster's scripts", len(w.Scripts()), 1)
-		w.equal("warnings", strings.Count(w.log.String(), "is left alone"), 1)
+		w.Equal("the other cluster's scripts", len(w.Scripts()), 1)
+		w.Equal("warnings", strings.Count(w.Logs(), "is left alone"), 1)
 		w.grow(1)
 		w.start()
 		w.wantTarget(3)
@@ -127,10 +127,10 @@ func TestFailedVMIsTheCoresToDelete(t *testing.T) {
 		w.setStatus(working[0].Name, "error")
 		w.start()
 		w.wantStates("creating Other.installation_failed", "running")
-		if w.g.DeleteNodes(w.ctx, working) == nil {
+		if w.g.DeleteNodes(w.Ctx, working) == nil {
 			w.Error("a VM with a Node was exempt from the minimum")
 		}
-		w.must(w.g.DeleteNodes(w.ctx, []*corev1.Node{w.failed()[0].Node()}))
+		w.Must(w.g.DeleteNodes(w.Ctx, []*corev1.Node{w.failed()[0].Node()}))
 		w.wantStates("deleting", "running")
 	})
 }
@@ -146,15 +146,15 @@ func TestHasInstance(t *testing.T) {
 			"verdacloud://FIN-03/leaving": "false", "verdacloud://FIN-03/absent": "false",
 			"verdacloud://fin-03/train-vm-fin-03-01": "true in train",
 		} {
-			has, err := w.p.HasInstance(w.ctx, nodeWithID(id))
+			has, err := w.p.HasInstance(w.Ctx, nodeWithID(id))
 			got := fmt.Sprint(has)
 			if errors.Is(err, cloudprovider.ErrNotImplemented) {
 				got = "unknown"
 			}
-			if g, _ := w.p.NodeGroupForNode(w.ctx, nodeWithID(id)); g != nil {
+			if g, _ := w.p.NodeGroupForNode(w.Ctx, nodeWithID(id)); g != nil {
 				got += " in " + g.ID()
 			}
-			w.equal(id, got, want)
+			w.Equal(id, got, want)
 		}
 	})
 }
@@ -165,11 +165,11 @@ func TestInstanceIDIsSpeltAsItsNodes(t *testing.T) {
 			w.config["startupScript"] = encode(script)
 			w.AddInstance(fakeverda.Instance{Hostname: "train-vm-fin-03-01", Tags: ourTags()})
 			w.start()
-			w.equal("ID without a Node", w.instances()[0].ID, "verdacloud://"+location+"/train-vm-fin-03-01")
+			w.Equal("ID without a Node", w.instances()[0].ID, "verdacloud://"+location+"/train-vm-fin-03-01")
 			const id = "verdacloud://Fin-03/Train-vm-fin-03-01"
-			w.must(w.store.Add(nodeWithID(id)))
+			w.Must(w.Store.Add(nodeWithID(id)))
 			w.loopAfter(0)
-			w.equal("ID with a Node", w.instances()[0].ID, id)
+			w.Equal("ID with a Node", w.instances()[0].ID, id)
 		})
 	}
 }
@@ -181,11 +181,11 @@ func TestReadsMakeNoCallsAndAnIdleLoopListsOnceAMinute(t *testing.T) {
 		before := w.Calls()
 		w.wantTarget(1)
 		w.wantStates("running")
-		_, groupErr := w.p.NodeGroupForNode(w.ctx, node)
-		_, hasErr := w.p.HasInstance(w.ctx, node)
-		_, templateErr := w.g.TemplateNodeInfo(w.ctx)
-		w.must(errors.Join(groupErr, hasErr, templateErr))
-		w.equal("calls", w.Calls(), before)
+		_, groupErr := w.p.NodeGroupForNode(w.Ctx, node)
+		_, hasErr := w.p.HasInstance(w.Ctx, node)
+		_, templateErr := w.g.TemplateNodeInfo(w.Ctx)
+		w.Must(errors.Join(groupErr, hasErr, templateErr))
+		w.Equal("calls", w.Calls(), before)
 		w.loopFor(5 * time.Minute)
 		w.wantCalls(getInstances, before[getInstances]+5)
 	})
@@ -203,14 +203,14 @@ func TestNoSecretInLogsOrErrors(t *testing.T) {
 		w.Inject(fakeverda.Fault{Endpoints: []string{postInstances, putInstances}, Status: 400, Body: echo})
 		w.order(1)
 		w.order(1)
-		text := fmt.Sprint(w.g.DeleteNodes(w.ctx, nodes), w.failed()[0].Failure, w.failed()[1].Failure)
+		text := fmt.Sprint(w.g.DeleteNodes(w.Ctx, nodes), w.failed()[0].Failure, w.failed()[1].Failure)
 		w.wantNoSecret(text)
-		w.equal("scrubbed messages", strings.Count(text, "status 400 bad [hidden] [hidden] x"), 2)
-		w.equal("the log traces calls", strings.Contains(w.log.String(), `method="POST" path="/scripts" status=201`), true)
+		w.Equal("scrubbed messages", strings.Count(text, "status 400 bad [hidden] [hidden] x"), 2)
+		w.Equal("the log traces calls", strings.Contains(w.Logs(), `method="POST" path="/scripts" status=201`), true)
 
 		w.env["VERDA_CLIENT_ID"] = "unknown"
 		_, err := w.newProvider()
-		w.equal("error", fmt.Sprint(err),
+		w.Equal("error", fmt.Sprint(err),
 			"VERDA_CLIENT_ID and VERDA_CLIENT_SECRET: the credentials were rejected: POST /oauth2/token: status 401 unauthorized_request")
 	})
 }
@@ -226,11 +226,11 @@ func TestTokenIsRenewed(t *testing.T) {
 
 		nodes := w.grow(8)
 		w.RevokeTokens()
-		w.must(w.g.DeleteNodes(w.ctx, nodes))
+		w.Must(w.g.DeleteNodes(w.Ctx, nodes))
 		w.wantCalls(grant, 3)
 
 		w.Inject(fakeverda.Fault{Endpoints: []string{getInstances}, Status: 401})
-		if w.p.Refresh(w.ctx) == nil {
+		if w.p.Refresh(w.Ctx) == nil {
 			w.Error("a lasting 401 is no error")
 		}
 		w.wantCalls(grant, 4)
@@ -243,7 +243,7 @@ func TestFailedGrantIsNotTheCallsAnswer(t *testing.T) {
 		nodes := w.grow(1)
 		w.RevokeTokens()
 		w.Inject(fakeverda.Fault{Endpoints: []string{"POST /oauth2/token"}, Status: 404})
-		if w.g.DeleteNodes(w.ctx, nodes) == nil {
+		if w.g.DeleteNodes(w.Ctx, nodes) == nil {
 			w.Error("the 404 passed for a VM that is gone")
 		}
 	})
@@ -257,14 +257,14 @@ func TestRetriesAndTimeOuts(t *testing.T) {
 		w.order(1)
 		w.Inject(fakeverda.Fault{Endpoints: []string{getInstances}, Times: 2, Status: 500})
 		w.loopFor(time.Minute)
-		w.equal("wait after the 429", w.Instances()[0].Created.Sub(began), 17*time.Second)
+		w.Equal("wait after the 429", w.Instances()[0].Created.Sub(began), 17*time.Second)
 
 		w.Inject(fakeverda.Fault{Endpoints: []string{putInstances}, Times: 2})
-		w.must(w.g.DeleteNodes(w.ctx, []*corev1.Node{w.instances()[0].Node()}))
+		w.Must(w.g.DeleteNodes(w.Ctx, []*corev1.Node{w.instances()[0].Node()}))
 
 		w.Set(func(s *fakeverda.Switches) { s.Hang = true })
 		began = time.Now()
-		if err := w.p.Refresh(w.ctx); err == nil || time.Since(began) > listTimeout {
+		if err := w.p.Refresh(w.Ctx); err == nil || time.Since(began) > listTimeout {
 			w.Errorf("Refresh gave %v after %v", err, time.Since(began))
 		}
 	})
@@ -283,12 +283,12 @@ func TestPanicInACallSparesTheProcess(t *testing.T) {
 				})
 				w.start()
 				w.grow(1)
-				_ = w.g.DeleteNodes(w.ctx, w.grow(1)) // it fails if the panic is its own
+				_ = w.g.DeleteNodes(w.Ctx, w.grow(1)) // it fails if the panic is its own
 				w.Settle()
 				w.loopFor(time.Hour)
-				w.equal("panics in the log", strings.Count(w.log.String(), "A panic was contained"), 1)
-				before := len(w.nodes())
-				w.equal("nodes after another order", len(w.grow(1)), before+1)
+				w.Equal("panics in the log", strings.Count(w.Logs(), "A panic was contained"), 1)
+				before := len(w.AllNodes())
+				w.Equal("nodes after another order", len(w.grow(1)), before+1)
 			})
 		})
 	}

@@ -22,12 +22,12 @@ func TestEveryNodeIsTried(t *testing.T) {
 			w.Edit(nodes[0].Name, func(i *fakeverda.Instance) { i.Locked = true })
 			w.setStatus(nodes[1].Name, "offline")
 			w.Evict(nodes[2].Name)
-			err := w.g.DeleteNodes(w.ctx, nodes)
+			err := w.g.DeleteNodes(w.Ctx, nodes)
 			if err == nil || strings.Count(err.Error(), "deleting ") != 1 || !strings.Contains(err.Error(), nodes[0].Name) {
 				w.Errorf("got %v, want the refusal for %s alone", err, nodes[0].Name)
 			}
 			w.wantStates("deleting", "deleting", "deleting", "running")
-			if err := w.g.DeleteNodes(w.ctx, nodes[:1]); err == nil || errors.Is(err, cloudprovider.ErrUnknownOutcome) {
+			if err := w.g.DeleteNodes(w.Ctx, nodes[:1]); err == nil || errors.Is(err, cloudprovider.ErrUnknownOutcome) {
 				w.Errorf("got %v, want a sure refusal", err)
 			}
 		})
@@ -43,7 +43,7 @@ func TestProvisioningVMIsDeletedLater(t *testing.T) {
 			})
 			w.start()
 			w.order(1)
-			w.must(w.g.DeleteNodes(w.ctx, []*corev1.Node{w.instances()[0].Node()}))
+			w.Must(w.g.DeleteNodes(w.Ctx, []*corev1.Node{w.instances()[0].Node()}))
 			w.loopFor(time.Minute)
 			w.wantStates("deleting")
 			w.setStatus(w.Instances()[0].Hostname, "running") // its kubelet has yet to register
@@ -64,10 +64,10 @@ func TestOrderWithAnUnknownOutcomeIsDeletedWhenItShows(t *testing.T) {
 		w.start()
 		w.Inject(fakeverda.Fault{Endpoints: []string{postInstances}, Times: 1, TakesEffect: true})
 		w.order(1)
-		w.must(w.g.DeleteNodes(w.ctx, []*corev1.Node{w.instances()[0].Node()}))
+		w.Must(w.g.DeleteNodes(w.Ctx, []*corev1.Node{w.instances()[0].Node()}))
 		w.wantTarget(0)
 		w.loopFor(2 * time.Minute)
-		w.equal("status", w.Instances()[0].Status, "deleting")
+		w.Equal("status", w.Instances()[0].Status, "deleting")
 	})
 }
 
@@ -77,7 +77,7 @@ func TestUnsettledDeletionIsAnUnknownOutcome(t *testing.T) {
 			w.start()
 			nodes := w.grow(1)
 			w.Inject(fakeverda.Fault{Endpoints: []string{putInstances}, Status: 502, TakesEffect: tookEffect})
-			if err := w.g.DeleteNodes(w.ctx, nodes); !errors.Is(err, cloudprovider.ErrUnknownOutcome) {
+			if err := w.g.DeleteNodes(w.Ctx, nodes); !errors.Is(err, cloudprovider.ErrUnknownOutcome) {
 				w.Errorf("got %v", err)
 			}
 			w.loopAfter(0)
@@ -93,11 +93,11 @@ func TestDeletionThatVerdaForgetsCanBeSentAgain(t *testing.T) {
 		w.start()
 		nodes := w.grow(1)
 		w.Inject(fakeverda.Fault{Endpoints: []string{putInstances}, Times: 1, Status: 202})
-		w.must(w.g.DeleteNodes(w.ctx, nodes))
+		w.Must(w.g.DeleteNodes(w.Ctx, nodes))
 		w.loopFor(11 * time.Minute)
 		w.wantStates("running")
-		w.must(w.g.DeleteNodes(w.ctx, nodes))
-		w.equal("status", w.Instances()[0].Status, "deleting")
+		w.Must(w.g.DeleteNodes(w.Ctx, nodes))
+		w.Equal("status", w.Instances()[0].Status, "deleting")
 	})
 }
 
@@ -106,11 +106,11 @@ func TestRestartRemembersAnAcceptedDeletion(t *testing.T) {
 		w.start()
 		drained := w.grow(1)
 		drained[0].Annotations = map[string]string{cloudprovider.DeletionRequestedAnnotation: time.Now().Format(time.RFC3339)}
-		w.must(w.g.DeleteNodes(w.ctx, drained))
+		w.Must(w.g.DeleteNodes(w.Ctx, drained))
 		w.setStatus(drained[0].Name, "running") // a list that lags
 
 		w.start()
-		w.equal("resumed", len(w.g.(cloudprovider.DeletionResumer).ResumeDeletions(w.ctx, drained)), 1)
+		w.Equal("resumed", len(w.g.(cloudprovider.DeletionResumer).ResumeDeletions(w.Ctx, drained)), 1)
 		w.loopFor(listLag)
 		w.wantStates("deleting")
 		w.wantTarget(0)
@@ -121,10 +121,10 @@ func TestCloseSendsADeletionThatWasPutOff(t *testing.T) {
 	run(t, func(w *world) {
 		w.start()
 		w.Inject(fakeverda.Fault{Endpoints: []string{putInstances}, Times: 1, Status: 429, RetryAfter: 30})
-		w.must(w.g.DeleteNodes(w.ctx, w.grow(1)))
+		w.Must(w.g.DeleteNodes(w.Ctx, w.grow(1)))
 		time.Sleep(30 * time.Second)
-		w.must(w.p.Close(w.ctx))
-		w.equal("status", w.Instances()[0].Status, "deleting")
+		w.Must(w.p.Close(w.Ctx))
+		w.Equal("status", w.Instances()[0].Status, "deleting")
 	})
 }
 
@@ -137,8 +137,8 @@ func TestForcedDeletionPassesTheMinimum(t *testing.T) {
 		if !ok {
 			w.Fatal("the group is no ForceDeleter")
 		}
-		w.must(forcer.ForceDeleteNodes(w.ctx, []*corev1.Node{w.instances()[0].Node()}))
-		w.equal("status", w.Instances()[0].Status, "deleting")
+		w.Must(forcer.ForceDeleteNodes(w.Ctx, []*corev1.Node{w.instances()[0].Node()}))
+		w.Equal("status", w.Instances()[0].Status, "deleting")
 	})
 }
 
@@ -152,10 +152,10 @@ func TestScriptLastsUntilItsVMHasStarted(t *testing.T) {
 		w.Inject(fakeverda.Fault{Endpoints: []string{"DELETE /scripts"}, Status: 500})
 		w.Settle()
 		w.loopFor(time.Minute)
-		w.equal("nodes and scripts", []int{len(w.nodes()), len(w.Scripts())}, []int{1, 1})
+		w.Equal("nodes and scripts", []int{len(w.AllNodes()), len(w.Scripts())}, []int{1, 1})
 		w.ClearFaults()
 		w.loopFor(time.Minute)
-		w.equal("scripts", len(w.Scripts()), 0)
+		w.Equal("scripts", len(w.Scripts()), 0)
 	})
 }
 
@@ -169,9 +169,9 @@ func TestSweepFindsOrphansOnEveryPage(t *testing.T) {
 		}
 		w.AddScript("as-train-vm-fin-03-99", 10*time.Minute)
 		w.start()
-		w.equal("scripts", len(w.Scripts()), 5)
+		w.Equal("scripts", len(w.Scripts()), 5)
 		w.loopFor(orphanAge)
-		w.equal("scripts", len(w.Scripts()), 4)
+		w.Equal("scripts", len(w.Scripts()), 4)
 	})
 }
 
@@ -181,10 +181,10 @@ func TestDryRunSweepsNothing(t *testing.T) {
 		w.dryRun = true
 		w.start()
 		w.loopFor(sweepInterval)
-		w.equal("scripts", len(w.Scripts()), 1)
+		w.Equal("scripts", len(w.Scripts()), 1)
 		w.dryRun = false
 		w.start()
-		w.equal("scripts after a real run", len(w.Scripts()), 0)
+		w.Equal("scripts after a real run", len(w.Scripts()), 0)
 	})
 }
 
@@ -204,7 +204,7 @@ func TestFullScriptQuotaDelaysOrdersAndCostsNoBootingVMItsScript(t *testing.T) {
 			w.Settle()
 		}
 		w.loopFor(time.Minute)
-		w.equal("nodes and scripts", []int{len(w.nodes()), len(w.Scripts())}, []int{12, 97})
+		w.Equal("nodes and scripts", []int{len(w.AllNodes()), len(w.Scripts())}, []int{12, 97})
 	})
 }
 
@@ -212,6 +212,6 @@ func TestScriptWithALostReplyIsFound(t *testing.T) {
 	run(t, func(w *world) {
 		w.start()
 		w.Inject(fakeverda.Fault{Endpoints: []string{"POST /scripts"}, Times: 1, TakesEffect: true})
-		w.equal("nodes and scripts", []int{len(w.grow(1)), len(w.Scripts())}, []int{1, 0})
+		w.Equal("nodes and scripts", []int{len(w.grow(1)), len(w.Scripts())}, []int{1, 0})
 	})
 }

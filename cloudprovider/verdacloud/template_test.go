@@ -14,8 +14,8 @@ import (
 
 func (w *world) template(group int) *corev1.Node {
 	w.Helper()
-	template, err := w.p.groups[group].TemplateNodeInfo(w.ctx)
-	w.must(err)
+	template, err := w.p.groups[group].TemplateNodeInfo(w.Ctx)
+	w.Must(err)
 	return template.Node
 }
 
@@ -40,12 +40,12 @@ func TestNodeGetsWhatTheTemplatePromises(t *testing.T) {
 			if script == fakeverda.AssignmentScript {
 				node.Labels[corev1.LabelInstanceTypeStable] = fakeverda.H100 // only a cloud controller manager sets it
 			}
-			w.equal("labels", node.Labels, template.Labels)
-			w.equal("our labels", []string{node.Labels["work"], node.Labels[acceleratorLabel], node.Labels[clusterLabel]},
+			w.Equal("labels", node.Labels, template.Labels)
+			w.Equal("our labels", []string{node.Labels["work"], node.Labels[acceleratorLabel], node.Labels[clusterLabel]},
 				[]string{"train", fakeverda.H100, "prod"})
 			taints := []corev1.Taint{{Key: "bare", Effect: "NoExecute"}, {Key: "work", Value: "train", Effect: "NoSchedule"}}
-			w.equal("the node's taints", node.Spec.Taints, taints)
-			w.equal("the template's taints", template.Spec.Taints, taints)
+			w.Equal("the node's taints", node.Spec.Taints, taints)
+			w.Equal("the template's taints", template.Spec.Taints, taints)
 		})
 	}
 }
@@ -56,7 +56,7 @@ func TestSizesComeFromTheCatalogueAlone(t *testing.T) {
 		outage := fakeverda.Fault{Endpoints: []string{"GET /instance-types"}, Status: 404}
 		w.Inject(outage)
 		w.start()
-		if _, err := w.g.TemplateNodeInfo(w.ctx); err == nil || errors.Is(err, cloudprovider.ErrNoTemplate) {
+		if _, err := w.g.TemplateNodeInfo(w.Ctx); err == nil || errors.Is(err, cloudprovider.ErrNoTemplate) {
 			w.Errorf("without a catalogue the error is %v", err)
 		}
 		w.ClearFaults()
@@ -65,16 +65,16 @@ func TestSizesComeFromTheCatalogueAlone(t *testing.T) {
 		w.Inject(outage)
 		w.loopFor(time.Hour)
 
-		w.equal("GPU type", w.template(0).Status.Allocatable,
+		w.Equal("GPU type", w.template(0).Status.Allocatable,
 			resources("cpu", "176", "memory", "1480Gi", "pods", "110", "ephemeral-storage", "45G", "nvidia.com/gpu", "8"))
-		w.equal("CPU type", w.template(1).Status.Allocatable,
+		w.Equal("CPU type", w.template(1).Status.Allocatable,
 			resources("cpu", "4", "memory", "16Gi", "pods", "110", "ephemeral-storage", "45G"))
-		w.equal("a CPU type's accelerator", w.template(1).Labels[acceleratorLabel], "")
-		w.equal("architecture", w.template(2).Labels[corev1.LabelArchStable], "arm64")
-		if _, err := w.p.groups[3].TemplateNodeInfo(w.ctx); !errors.Is(err, cloudprovider.ErrNoTemplate) {
+		w.Equal("a CPU type's accelerator", w.template(1).Labels[acceleratorLabel], "")
+		w.Equal("architecture", w.template(2).Labels[corev1.LabelArchStable], "arm64")
+		if _, err := w.p.groups[3].TemplateNodeInfo(w.Ctx); !errors.Is(err, cloudprovider.ErrNoTemplate) {
 			w.Errorf("for an unknown type the error is %v", err)
 		}
-		w.equal("order of an unknown type", failureCode(w.p.NodeGroups()[3].IncreaseSize(w.ctx, 1)), "Other.unknown_instance_type")
+		w.Equal("order of an unknown type", failureCode(w.p.NodeGroups()[3].IncreaseSize(w.Ctx, 1)), "Other.unknown_instance_type")
 	})
 }
 
@@ -85,11 +85,11 @@ func TestPrices(t *testing.T) {
 		w.start()
 		from, to := time.Now(), time.Now().Add(2*time.Hour)
 		for node, want := range map[*corev1.Node]float64{w.template(0): 1.6, w.template(1): 4.2, w.grow(1)[0]: 1.6} {
-			got, err := w.p.NodePrice(w.ctx, node, from, to)
-			w.must(err)
-			w.equal("price of "+node.Name, got, want)
+			got, err := w.p.NodePrice(w.Ctx, node, from, to)
+			w.Must(err)
+			w.Equal("price of "+node.Name, got, want)
 		}
-		if _, err := w.p.NodePrice(w.ctx, nodeWithID("aws://x"), from, to); err == nil {
+		if _, err := w.p.NodePrice(w.Ctx, nodeWithID("aws://x"), from, to); err == nil {
 			w.Error("another cloud's node has a price")
 		}
 		for want, requests := range map[float64]corev1.ResourceList{
@@ -98,9 +98,9 @@ func TestPrices(t *testing.T) {
 		} {
 			container := corev1.Container{Resources: corev1.ResourceRequirements{Requests: requests}}
 			pod := &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{container}}}
-			got, err := w.p.PodPrice(w.ctx, pod, from, to)
-			w.must(err)
-			w.equal("price of a pod", got, want)
+			got, err := w.p.PodPrice(w.Ctx, pod, from, to)
+			w.Must(err)
+			w.Equal("price of a pod", got, want)
 		}
 	})
 }

@@ -11,7 +11,7 @@ import (
 // removeAll deletes the group's nodes, and lets Verda and the clean-up finish.
 func (w *world) removeAll() {
 	w.Helper()
-	w.must(w.g.DeleteNodes(w.ctx, w.nodes()))
+	w.Must(w.g.DeleteNodes(w.Ctx, w.AllNodes()))
 	w.loopAfter(time.Second)
 	w.Settle()
 	w.loopFor(time.Minute)
@@ -28,14 +28,14 @@ func TestAdditionalVolumesAreKeptUnlessConfigured(t *testing.T) {
 					"additionalVolumes": []object{{"name": "scratch", "size": 500, "type": "nvme"}}})
 				w.start()
 				w.Evict(w.grow(2)[0].Name)
-				w.equal("volumes after the eviction", len(w.Volumes()), 2+c.kept)
+				w.Equal("volumes after the eviction", len(w.Volumes()), 2+c.kept)
 				w.removeAll()
 				want := []string{"volume scratch", "volume scratch"}[:2*c.kept]
-				w.equal("leftovers", w.Leftovers(), want)
+				w.Equal("leftovers", w.Leftovers(), want)
 
 				w.own(object{"keepAdditionalVolumes": false})
 				w.start()
-				w.equal("leftovers after a change of the setting", w.Leftovers(), want)
+				w.Equal("leftovers after a change of the setting", w.Leftovers(), want)
 			})
 		})
 	}
@@ -52,7 +52,7 @@ func TestOSVolumeStaysOutOfTheTrash(t *testing.T) {
 				w.grow(2)
 				w.EditVolumes(edit)
 				w.removeAll()
-				w.equal("volumes, with those in the trash", len(w.Volumes()), 0)
+				w.Equal("volumes, with those in the trash", len(w.Volumes()), 0)
 			})
 		})
 	}
@@ -61,7 +61,7 @@ func TestOSVolumeStaysOutOfTheTrash(t *testing.T) {
 func TestVolumeThatIsTheImageOutlivesItsVM(t *testing.T) {
 	for name, end := range map[string]func(*world){
 		"scale-down": (*world).removeAll,
-		"eviction":   func(w *world) { w.Evict(w.nodes()[0].Name) },
+		"eviction":   func(w *world) { w.Evict(w.AllNodes()[0].Name) },
 		"scale-down after a change of image": func(w *world) {
 			w.config["image"] = object{"gpu": "gpu-image"}
 			w.start()
@@ -83,7 +83,7 @@ func TestVolumeThatIsTheImageOutlivesItsVM(t *testing.T) {
 				w.grow(1)
 				end(w)
 				w.loopFor(2 * sweepInterval)
-				w.equal("leftovers", w.Leftovers(), []string{"volume customised"})
+				w.Equal("leftovers", w.Leftovers(), []string{"volume customised"})
 			})
 		})
 	}
@@ -94,7 +94,7 @@ func TestImageWithAnIDGetsAnOSVolume(t *testing.T) {
 		w.config["image"] = object{"gpu": "77777777-4f48-4249-82b3-f199fb9b701b"}
 		w.start()
 		w.grow(1)
-		w.equal("size", w.Volumes()[0].Size, 50)
+		w.Equal("size", w.Volumes()[0].Size, 50)
 	})
 }
 
@@ -126,9 +126,9 @@ func TestSweepTouchesOnlyOurVolumes(t *testing.T) {
 		w.start()
 		add("abandoned later", "train", "prod", "train-vm-fin-03-03")
 		w.loopFor(sweepInterval)
-		w.equal("leftovers", w.Leftovers(), []string{"VM train-vm-fin-03-01", "volume untagged", "volume host lives",
+		w.Equal("leftovers", w.Leftovers(), []string{"VM train-vm-fin-03-01", "volume untagged", "volume host lives",
 			"volume other group", "volume other cluster", "volume unnamed cluster", "volume no host"})
-		w.equal("volumes with those in the trash", len(w.Volumes()), 8)
+		w.Equal("volumes with those in the trash", len(w.Volumes()), 8)
 	})
 }
 
@@ -151,7 +151,7 @@ func TestUnusedSharedFileSystemIsDeleted(t *testing.T) {
 				})
 				w.Set(func(s *fakeverda.Switches) { s.UnusedSharedStatus = unused })
 				w.removeAll()
-				w.equal("leftovers", w.Leftovers(), []string{"VM workstation", "volume mounted elsewhere"})
+				w.Equal("leftovers", w.Leftovers(), []string{"VM workstation", "volume mounted elsewhere"})
 			})
 		})
 	}

@@ -16,20 +16,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/fake"
-	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 	"k8s.io/utils/ptr"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/verdacloud/fakeverda"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/transport"
 )
@@ -47,11 +42,8 @@ type object = map[string]any
 
 // world is a provider whose transport is the fake itself, so no test can reach a network.
 type world struct {
-	*testing.T
+	*providertest.Case
 	*fakeverda.Server
-	ctx   context.Context
-	log   ktesting.Buffer
-	store cache.Indexer
 
 	// These take effect at the next start.
 	specs   []string
@@ -74,10 +66,8 @@ type world struct {
 func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
 func newWorld(t *testing.T) *world {
-	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.Verbosity(10), ktesting.BufferLogs(true)))
 	w := &world{
-		T: t, ctx: klog.NewContext(t.Context(), logger), log: logger.GetSink().(ktesting.Underlier).GetBuffer(),
-		store:       cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil),
+		Case:        providertest.New(t, 10, cmpopts.EquateEmpty(), cmpopts.EquateApprox(0, 1e-9)),
 		clusterName: "prod", clusterUID: prodUID,
 		specs: []string{"0:200:" + fakeverda.H100 + ":train"},
 		config: object{
@@ -88,14 +78,14 @@ func newWorld(t *testing.T) *world {
 			"VERDA_CLIENT_SECRET": fakeverda.ClientSecret, "JOIN_TOKEN": fakeverda.JoinToken},
 	}
 	w.Server = fakeverda.New(fakeverda.Cluster{
-		Join:  func(node *corev1.Node) { w.must(w.store.Add(node)) },
-		Leave: func(name string) { w.must(w.store.Delete(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})) },
+		Join:  func(node *corev1.Node) { w.Must(w.Store.Add(node)) },
+		Leave: func(name string) { w.Must(w.Store.Delete(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})) },
 	})
 	w.network = transport.Func(w.roundTrip)
 	t.Cleanup(func() {
 		w.Close()
-		w.equal("problems seen by the fake", w.Problems(), []string(nil))
-		w.wantNoSecret(w.log.String())
+		w.Equal("problems seen by the fake", w.Problems(), []string(nil))
+		w.wantNoSecret(w.Logs())
 	})
 	return w
 }
@@ -103,7 +93,7 @@ func newWorld(t *testing.T) *world {
 func (w *world) roundTrip(r *http.Request) (*http.Response, error) {
 	if r.Method != http.MethodGet && r.URL.Path == "/v1/instances" {
 		if handle := w.intercept.Swap(nil); handle != nil {
-			(*handle)(func() { w.ServeHTTP(httptest.NewRecorder(), r.WithContext(w.ctx)) })
+			(*handle)(func() { w.ServeHTTP(httptest.NewRecorder(), r.WithContext(w.Ctx)) })
 			return nil, io.ErrUnexpectedEOF
 		}
 	}
@@ -118,14 +108,14 @@ func run(t *testing.T, test func(w *world)) {
 
 func (w *world) newProvider() (cloudprovider.CloudProvider, error) {
 	text, err := json.Marshal(w.config)
-	w.must(err)
+	w.Must(err)
 	w.env["VERDA_CLUSTER_CONFIG"] = encode(string(text))
 	opts := cloudprovider.Options{
-		NodeGroupSpecs: w.specs, Nodes: corelisters.NewNodeLister(w.store), ClusterName: w.clusterName, DryRun: w.dryRun,
+		NodeGroupSpecs: w.specs, Nodes: w.Lister(), ClusterName: w.clusterName, DryRun: w.dryRun,
 		Kube:  fake.NewSimpleClientset(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "kube-system", UID: types.UID(w.clusterUID)}}),
 		Fence: func() error { return ptr.Deref(w.fenced.Load(), nil) },
 	}
-	p, err := newProvider(w.ctx, opts, func(name string) string { return w.env[name] }, w.network)
+	p, err := newProvider(w.Ctx, opts, func(name string) string { return w.env[name] }, w.network)
 	if err == nil {
 		w.Cleanup(func() { _ = p.(*provider).Close(context.Background()) }) // faults may still be in place
 	}
@@ -136,7 +126,7 @@ func (w *world) newProvider() (cloudprovider.CloudProvider, error) {
 func (w *world) start() {
 	w.Helper()
 	p, err := w.newProvider()
-	w.must(err)
+	w.Must(err)
 	w.p = p.(*provider)
 	w.loopAfter(0)
 	w.g = w.p.NodeGroups()[0]
@@ -145,7 +135,7 @@ func (w *world) start() {
 func (w *world) loopAfter(d time.Duration) {
 	w.Helper()
 	time.Sleep(d)
-	w.must(w.p.Refresh(w.ctx))
+	w.Must(w.p.Refresh(w.Ctx))
 	synctest.Wait()
 }
 
@@ -158,7 +148,7 @@ func (w *world) loopFor(d time.Duration) {
 
 func (w *world) order(n int) {
 	w.Helper()
-	w.must(w.g.IncreaseSize(w.ctx, n))
+	w.Must(w.g.IncreaseSize(w.Ctx, n))
 	synctest.Wait()
 }
 
@@ -168,14 +158,7 @@ func (w *world) grow(n int) []*corev1.Node {
 	w.order(n)
 	w.Settle()
 	w.loopAfter(time.Second)
-	return w.nodes()
-}
-
-func (w *world) nodes() []*corev1.Node {
-	nodes, err := corelisters.NewNodeLister(w.store).List(labels.Everything())
-	w.must(err)
-	slices.SortFunc(nodes, func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) })
-	return nodes
+	return w.AllNodes()
 }
 
 func (w *world) own(values object) { w.config["groups"] = object{"train": values} }
@@ -184,35 +167,15 @@ func (w *world) setStatus(hostname, status string) {
 	w.Edit(hostname, func(i *fakeverda.Instance) { i.Status = status })
 }
 
-func (w *world) instances() []cloudprovider.Instance {
-	instances, err := w.g.Instances(w.ctx)
-	w.must(err)
-	return instances
-}
+func (w *world) instances() []cloudprovider.Instance { return w.InstancesOf(w.g) }
 
 func (w *world) failed() []cloudprovider.Instance {
 	return slices.DeleteFunc(w.instances(), func(i cloudprovider.Instance) bool { return i.Failure == nil })
 }
 
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
-func (w *world) equal(what string, got, want any) {
-	w.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateApprox(0, 1e-9)); diff != "" {
-		w.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 func (w *world) wantTarget(want int) {
 	w.Helper()
-	got, err := w.g.TargetSize(w.ctx)
-	w.must(err)
-	w.equal("target", got, want)
+	w.Equal("target", w.TargetOf(w.g), want)
 }
 
 // wantStates takes the instances' states in sorted order, with the class and code of any failure.
@@ -230,17 +193,17 @@ func (w *world) wantStates(want ...string) {
 		got = append(got, state)
 	}
 	slices.Sort(got)
-	w.equal("instances", got, want)
+	w.Equal("instances", got, want)
 }
 
 func (w *world) wantCalls(endpoint string, want int) {
 	w.Helper()
-	w.equal("calls of "+endpoint, w.Calls()[endpoint], want)
+	w.Equal("calls of "+endpoint, w.Calls()[endpoint], want)
 }
 
 func (w *world) wantNothingLeft() {
 	w.Helper()
-	w.equal("leftovers", w.Leftovers(), []string(nil))
+	w.Equal("leftovers", w.Leftovers(), []string(nil))
 }
 
 func (w *world) wantNoSecret(text string) {
