@@ -245,7 +245,8 @@ func addScaleDownFlags(f *pflag.FlagSet, o *config.Options) {
 	f.BoolVar(&d.IgnoreMirrorPods, "ignore-mirror-pods-utilization", false, "Leave static pods out of utilisation.")
 	f.DurationVar(&g.UnneededTime, "scale-down-unneeded-time", g.UnneededTime, "Time for which a ready node must be unneeded.")
 	f.DurationVar(&g.UnreadyTime, "scale-down-unready-time", g.UnreadyTime, "Time for which a node that is not ready must be unneeded.")
-	f.DurationVar(&d.DelayAfterAdd, "scale-down-delay-after-add", d.DelayAfterAdd, "No removal starts for this long after a scale-up.")
+	f.DurationVar(&d.DelayAfterAdd, "scale-down-delay-after-add", d.DelayAfterAdd,
+		"No removal starts for this long after a scale-up. Unless this flag is given, other groups' empty nodes still go.")
 	f.DurationVar(&d.DelayAfterDelete, "scale-down-delay-after-delete", d.DelayAfterDelete,
 		"No removal starts for this long after another has.")
 	f.DurationVar(&d.DelayAfterFailure, "scale-down-delay-after-failure", d.DelayAfterFailure,
@@ -257,6 +258,7 @@ func addScaleDownFlags(f *pflag.FlagSet, o *config.Options) {
 		"How long a node that could not be emptied is left alone.")
 	f.IntVar(&d.MaxParallelism, "max-scale-down-parallelism", d.MaxParallelism, "Most nodes in removal at once.")
 	f.IntVar(&d.MaxDrainParallelism, "max-drain-parallelism", d.MaxDrainParallelism, "Most nodes being drained at once.")
+	f.BoolVar(&d.Steer, "enable-pod-steering", d.Steer, "Draw new pods to the GPU nodes that long jobs keep, with soft taints.")
 	f.IntVar(&d.SoftTaintLimit, "max-bulk-soft-taint-count", d.SoftTaintLimit, "Most soft-taint updates per loop; 0 turns soft taints off.")
 	f.DurationVar(&d.SoftTaintBudget, "max-bulk-soft-taint-time", d.SoftTaintBudget, "Time per loop for soft-taint updates.")
 	f.DurationVar(&d.SoftTaintTTL, "node-deletion-candidate-ttl", 0,

@@ -79,6 +79,21 @@ func TestFlagsReachTheOptions(t *testing.T) {
 	}
 }
 
+func TestACoolDownFlagRestoresTheClusterWideCoolDown(t *testing.T) {
+	for line, want := range map[string]bool{
+		"": false, "--scale-down-delay-after-failure=1m": false,
+		"--scale-down-delay-after-add=10m": true, "--scale-down-delay-type-local=false": true,
+	} {
+		s, err := parse(line)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := s.options.ScaleDown.GrowthHoldsAllGroups; got != want {
+			t.Errorf("with %q, growth holds all groups: %v, want %v", line, got, want)
+		}
+	}
+}
+
 func TestFlagsWithoutEffectSaySoOnce(t *testing.T) {
 	s, err := parse("--async-node-groups --async-node-groups --fastpath-binpacking-enabled " +
 		"--feature-gates=SidecarContainers=true --scan-interval=1s")

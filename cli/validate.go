@@ -46,6 +46,7 @@ func (s *settings) validate(flags *pflag.FlagSet) error {
 		s.notes = append(s.notes, "This is a dry run: it takes no lease, and changes nothing")
 	}
 	s.statusAddressChosen = flags.Changed("status-address")
+	s.options.ScaleDown.GrowthHoldsAllGroups = flags.Changed("scale-down-delay-after-add") || flags.Changed("scale-down-delay-type-local")
 	s.provisionTimeChosen = flags.Changed("max-node-provision-time")
 	s.client.local = s.provider == "kwok" && os.Getenv("KWOK_PROVIDER_MODE") == "local"
 

@@ -75,6 +75,13 @@ const DeletionRequestedAnnotation = "cluster-autoscaler.kubernetes.io/deletion-r
 // DeletionTaint is the key of the NoSchedule taint on a node whose removal has begun. Its value is in Unix seconds.
 const DeletionTaint = "ToBeDeletedByClusterAutoscaler"
 
+// The keys of the PreferNoSchedule taints that steer pods among GPU nodes. The prefix keeps them out of the templates of
+// any autoscaler that finds them left behind.
+const (
+	SteeringTaint = "status-taint.cluster-autoscaler.kubernetes.io/steering"
+	FillLastTaint = "status-taint.cluster-autoscaler.kubernetes.io/fill-last"
+)
+
 // Constructor builds a provider. It changes nothing in the cloud, since the process may not be the leader.
 type Constructor = func(context.Context, Options) (CloudProvider, error)
 

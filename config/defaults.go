@@ -28,7 +28,7 @@ func Default() Options {
 			Balancing: Balancing{MemoryRatio: 0.015, AllocatableRatio: 0.05, FreeRatio: 0.05},
 		},
 		ScaleDown: ScaleDown{
-			Enabled: true, UnreadyEnabled: true,
+			Enabled: true, UnreadyEnabled: true, Steer: true,
 			DelayAfterAdd: 10 * time.Minute, DelayAfterFailure: 3 * time.Minute,
 			SimulationTimeout: 30 * time.Second, RecheckTimeout: 5 * time.Minute,
 			MaxParallelism: 10, MaxDrainParallelism: 1,

@@ -42,6 +42,9 @@ type Options struct {
 	GroupDefaults Group
 }
 
+// Identity names this autoscaler in what it leaves on nodes.
+func (o *Options) Identity() string { return o.Namespace + "/" + o.Lease }
+
 // Pods decides which pods count as pending.
 type Pods struct {
 	// ExpendableBelow is the priority under which a pod neither causes growth nor keeps a node.
@@ -147,6 +150,10 @@ type ScaleDown struct {
 	SoftTaintTTL time.Duration
 	// DelaysPerGroup keeps the three delays for each group apart.
 	DelaysPerGroup bool
+	// GrowthHoldsAllGroups makes DelayAfterAdd also keep the empty nodes of groups that have not grown.
+	GrowthHoldsAllGroups bool
+	// Steer draws new pods to the GPU nodes that long jobs keep, with soft taints.
+	Steer bool
 }
 
 // Drain decides which pods keep their node.

@@ -89,6 +89,8 @@ func (s *simulation) checkOrder(ordered *stock, delta int) {
 		if p.unreadAtStart && p.readErr != nil { // only its Nodes can be known
 			registered := slices.DeleteFunc(slices.Collect(maps.Keys(p.machines)), func(name string) bool { return s.node(name) == nil })
 			total -= max(p.target-len(registered), 0)
+		} else if p.readErr != nil { // what the operator has added since cannot be known
+			total -= max(p.target-p.lastReadTarget, 0)
 		}
 		if p.hardware != ordered.hardware || p != ordered && s.hasGangs() {
 			continue

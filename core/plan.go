@@ -40,6 +40,9 @@ func (a *Autoscaler) plan(ctx context.Context, seen iteration.Observation) itera
 		plan.ScaleDown = a.scaleDown.Plan(ctx, scaleDownInput(seen, &plan))
 	} else {
 		a.scaleDown.Skip(seen.Cluster.Now)
+		if !a.Options.ScaleDown.Enabled {
+			plan.ScaleDown.Steer = a.scaleDown.Unsteer(seen.Cluster)
+		}
 	}
 	return plan
 }

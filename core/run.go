@@ -24,14 +24,19 @@ type Schedule struct {
 // shortestPause lets watches catch up with a loop's own writes, and keeps a stream of new pods from spinning the loop.
 const shortestPause = 250 * time.Millisecond
 
-// Run loops until ctx ends, then waits for removals under way to be finished or undone.
+// Run loops until ctx ends, then waits for removals under way to be finished or undone, and lifts the steering taints.
 func (a *Autoscaler) Run(ctx context.Context, schedule Schedule) {
-	defer a.actuator.Wait()
+	defer a.stop(ctx)
 	a.board.ExpectLoops(schedule.Interval)
 	for ctx.Err() == nil {
 		outcome := a.runReported(ctx, schedule)
 		a.pause(ctx, schedule, outcome)
 	}
+}
+
+func (a *Autoscaler) stop(ctx context.Context) {
+	a.actuator.Wait()
+	a.actuator.Unsteer(ctx)
 }
 
 func (a *Autoscaler) runReported(ctx context.Context, schedule Schedule) Outcome {

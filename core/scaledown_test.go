@@ -267,10 +267,11 @@ func TestWhatKeepsAnIdleNode(t *testing.T) {
 			w.deploy("late", 1, "cpu=12", func(p *corev1.Pod) { p.Spec.SchedulerName = "slow" })
 			w.options.Pods.BypassedSchedulers = []string{"slow"}
 		}, 0},
-		"a scale-up elsewhere": {func(w *world) {
+		"a scale-up elsewhere, with the flag given": {func(w *world) {
 			w.addPool(&pool{name: "big", max: 1, size: gpuNode})
 			w.deploy("large", 1, "cpu=60")
 			w.options.ScaleDown.DelayAfterAdd = 6 * time.Minute
+			w.options.ScaleDown.GrowthHoldsAllGroups = true
 		}, 6 * time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -286,6 +287,51 @@ func TestWhatKeepsAnIdleNode(t *testing.T) {
 				w.run(2 * time.Minute)
 				w.wantHistory(cpu, 2, 1)
 			})
+		})
+	}
+}
+
+func TestGrowthHoldsOnlyItsOwnGroupsEmptyNodes(t *testing.T) {
+	for holdsAll, left := range map[bool]string{false: "big-0 big-1 cpu-0 cpu-1", true: "big-0 big-1 cpu-0 cpu-1 cpu-2"} {
+		scenario(t, func(w *world) {
+			w.scaleDown()
+			w.options.ScaleDown.DelayAfterAdd = 10 * time.Minute
+			w.options.ScaleDown.GrowthHoldsAllGroups = holdsAll
+			w.pinned("busy", "cpu-0", "cpu=12")
+			w.pinned("small", "cpu-1", "cpu=1")
+			large := w.deploy("large", 2, "cpu=60")
+			w.run(2 * stepTime)
+			large.replicas = 1
+			w.run(8 * time.Minute)
+			w.wantNodes(left)
+			w.wantAnswer("node big-1", "when the cluster's cool-down ends")
+			w.run(4 * time.Minute)
+			w.wantNodes("big-0 cpu-0")
+		}, cpuPool(3), &pool{name: "big", max: 2, nodes: 1, size: gpuNode})
+	}
+}
+
+func TestLeastPreferredGroupShrinksFirst(t *testing.T) {
+	for name, c := range map[string]struct{ preferred, reservedHas, left string }{
+		"both have a pod":             {"reserved", "cpu=1", "reserved-0"},
+		"the preferred node is empty": {"reserved", "", "reserved-0"},
+		"the other way round":         {"ondemand", "cpu=7", "ondemand-0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, func(w *world) {
+				w.scaleDown()
+				w.options.ScaleUp.Expanders = []string{"priority"}
+				w.put(&corev1.ConfigMap{
+					ObjectMeta: metav1.ObjectMeta{Namespace: w.options.Namespace, Name: "cluster-autoscaler-priority-expander"},
+					Data:       map[string]string{"priorities": "{10: [.*], 50: [" + c.preferred + "]}"},
+				})
+				w.pinned("web", "ondemand-0", "cpu=4")
+				if c.reservedHas != "" {
+					w.pinned("api", "reserved-0", c.reservedHas)
+				}
+				w.run(5 * time.Minute)
+				w.wantNodes(c.left)
+			}, &pool{name: "ondemand", max: 3, nodes: 1, size: cpuNode}, &pool{name: "reserved", max: 3, nodes: 1, size: cpuNode})
 		})
 	}
 }

@@ -81,7 +81,9 @@ type stock struct {
 	*pool
 	// unreadAtStart is whether the pool could not be read as the process started.
 	unreadAtStart bool
-	hardware      hardware
+	// lastReadTarget is the target from before the pool became unreadable.
+	lastReadTarget int
+	hardware       hardware
 	// The next node's driver offers half of its GPUs, for a minute or for good. Two of the latter would be a new shape.
 	nextIsPartial, nextStaysPartial, hadPartial bool
 	// resent tells an order that is sent again from a new one.
@@ -130,6 +132,7 @@ func play(t *testing.T, told story) (trace, violations []string) {
 			if told.Batch.Scarcity {
 				s.starve()
 			}
+			s.checkShutdown()
 		})
 		trace = record.trace
 		violations = record.violations
@@ -176,7 +179,7 @@ func (s *simulation) setUp() {
 			a.requests = fmt.Sprint("nvidia.com/gpu=", share)
 		}
 		if spec.Protection == notEvictable {
-			a.options = append(a.options, safeToEvict("false"))
+			a.options = append(a.options, safeToEvict("false"), runsToAnEnd)
 		}
 		if spec.Minimum > 0 {
 			s.makeGang(a, spec.Minimum)
@@ -269,6 +272,7 @@ func (s *simulation) step(length time.Duration) {
 		}
 	}
 	s.checkCluster()
+	s.checkSteering()
 	var outcome Outcome
 	if s.revive() {
 		synctest.Wait()

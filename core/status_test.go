@@ -147,6 +147,7 @@ func TestExplainSaysWhenANodeGoes(t *testing.T) {
 	scenario(t, func(w *world) {
 		w.scaleDown()
 		w.options.ScaleDown.DelayAfterAdd = 10 * time.Minute
+		w.options.ScaleDown.GrowthHoldsAllGroups = true
 		w.pinned("busy", "cpu-0", "cpu=12")
 		w.pinned("small", "cpu-1", "cpu=1")
 		w.editNode("cpu-2", func(n *corev1.Node) {

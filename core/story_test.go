@@ -169,6 +169,9 @@ var faults = map[string]func(s *simulation, which, amount int){
 	},
 	"unreadable pool": func(s *simulation, which, amount int) {
 		p := nth(s.stocks, which)
+		if p.readErr == nil {
+			p.lastReadTarget = p.target
+		}
 		p.readErr = errInjected
 		s.after(time.Duration(amount+1)*time.Minute, func() { p.readErr = nil })
 	},

@@ -160,7 +160,7 @@ func (w *world) launch(rewire func(*Dependencies)) (err error) {
 func (w *world) stop() {
 	if w.autoscaler != nil {
 		w.cancel()
-		w.autoscaler.actuator.Wait()
+		w.autoscaler.stop(w.ctx)
 		w.autoscaler = nil
 	}
 }

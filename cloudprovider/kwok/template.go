@@ -28,7 +28,7 @@ const (
 
 // stateTaints tell what is happening to one node, not what kind of node it is.
 var stateTaints = []string{
-	cloudprovider.DeletionTaint, "DeletionCandidateOfClusterAutoscaler",
+	cloudprovider.DeletionTaint, "DeletionCandidateOfClusterAutoscaler", cloudprovider.SteeringTaint, cloudprovider.FillLastTaint,
 	corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable, corev1.TaintNodeOutOfService,
 	corev1.TaintNodeMemoryPressure, corev1.TaintNodeDiskPressure, corev1.TaintNodePIDPressure, corev1.TaintNodeNetworkUnavailable,
 	"node.cloudprovider.kubernetes.io/uninitialized", "node.cloudprovider.kubernetes.io/shutdown",

@@ -69,7 +69,7 @@ const (
 func Classify(key string, operator config.Taints) Class {
 	hasPrefix := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
 	switch {
-	case key == Deletion || key == Soft || key == Replacing:
+	case key == Deletion || key == Soft || key == Replacing || slices.Contains(steeringKeys, key):
 		return Own
 	case slices.Contains(operator.Startup, key), hasPrefix(startupPrefix), hasPrefix(IgnorePrefix),
 		slices.ContainsFunc(operator.StartupPrefixes, hasPrefix):

@@ -33,6 +33,8 @@ type Actuator interface {
 	Act(ctx context.Context, cluster *observed.Cluster, plan *iteration.Plan) iteration.Result
 	// Wait returns once every removal has been finished or undone. End their context first.
 	Wait()
+	// Unsteer lifts the steering taints at shutdown, for a limited time after ctx has ended.
+	Unsteer(ctx context.Context)
 }
 
 // Save stores what the loop has learned and what the next leader must know.
@@ -45,6 +47,8 @@ type Live struct {
 	rules   *drain.Rules
 	save    Save
 	drains  sync.WaitGroup
+	// steeredAt has the recent tries to change steering taints, by node. Only the loop touches it.
+	steeredAt map[types.UID]time.Time
 
 	mu sync.Mutex
 	// removals has each node that carries the deletion taint, or has just lost it.
@@ -69,6 +73,7 @@ func NewLive(autoscaling *cacontext.AutoscalingContext, m *metrics.Metrics, rule
 	return &Live{
 		AutoscalingContext: autoscaling, metrics: m, rules: rules, save: save,
 		removals: map[types.UID]*removal{}, groups: map[string]*groupDeletions{}, ended: map[string]error{},
+		steeredAt: map[types.UID]time.Time{},
 	}
 }
 
@@ -91,6 +96,8 @@ func (a *Live) Act(ctx context.Context, cluster *observed.Cluster, plan *iterati
 	if plan.Halt == "" && a.Options.ScaleDown.Enabled {
 		result.Tried = plan.ScaleDown.Removals
 		result.Started, result.Err = a.scaleDown(ctx, plan.ScaleDown, cluster.Now)
+	} else {
+		a.softTaint(ctx, plan.ScaleDown)
 	}
 	return result
 }

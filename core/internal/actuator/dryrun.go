@@ -58,3 +58,6 @@ func (d *DryRun) Act(ctx context.Context, cluster *observed.Cluster, _ *iteratio
 
 // Wait implements Actuator.
 func (*DryRun) Wait() {}
+
+// Unsteer implements Actuator.
+func (*DryRun) Unsteer(context.Context) {}

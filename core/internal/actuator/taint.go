@@ -13,12 +13,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
-	"k8s.io/klog/v2"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/context/taints"
-	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 )
 
 var (
@@ -46,7 +44,7 @@ func (a *Live) editNode(ctx context.Context, seen *corev1.Node, edit func(*corev
 // owns reports whether the node's deletion taint was put on by this autoscaler, in this process or an earlier one.
 func (a *Live) owns(node *corev1.Node) bool { return taints.DeletionOwner(node) == a.identity() }
 
-func (a *Live) identity() string { return a.Options.Namespace + "/" + a.Options.Lease }
+func (a *Live) identity() string { return a.Options.Identity() }
 
 func (a *Live) taint(ctx context.Context, seen *corev1.Node) error {
 	return a.editNode(ctx, seen, func(node *corev1.Node) (bool, error) {
@@ -91,29 +89,6 @@ func (a *Live) untaint(ctx context.Context, seen *observed.Node) (lifted bool, e
 	}
 	a.enter(seen, untainted)
 	return lifted, nil
-}
-
-// softTaint marks and unmarks nodes within one loop's limits. What is left over comes up again.
-func (a *Live) softTaint(ctx context.Context, plan scaledown.Plan) {
-	began := time.Now()
-	options := a.Options.ScaleDown
-	for i, node := range slices.Concat(plan.Unmark, plan.Mark) {
-		if i == options.SoftTaintLimit && i > 0 || time.Since(began) > options.SoftTaintBudget {
-			return
-		}
-		err := a.editNode(ctx, node.Node, func(node *corev1.Node) (bool, error) {
-			if i < len(plan.Unmark) {
-				return taints.Remove(node, taints.Soft), nil
-			} else if taints.Has(node, taints.Soft) {
-				return false, nil
-			}
-			node.Spec.Taints = append(node.Spec.Taints, taints.New(taints.Soft, time.Now()))
-			return true, nil
-		})
-		if err != nil && !errors.Is(err, errNodeGone) && ctx.Err() == nil {
-			klog.FromContext(ctx).Error(err, "The soft taint was not updated", "node", node.Name)
-		}
-	}
 }
 
 // taintDelay is how long one taint took to come back through the watch.

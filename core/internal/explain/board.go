@@ -83,9 +83,8 @@ type view struct {
 	bill      cost.Bill
 
 	overrideProblems []templates.OverrideProblem
-	// coolingDown keeps removals from starting. It ends at quietUntil, or has another cause if that is past.
-	coolingDown bool
-	quietUntil  time.Time
+	// paused keeps all removals from starting, for another cause than a cool-down.
+	paused bool
 
 	// outlooks are those of the pods that were planned for, unbound adds all others without a node, and placeholders are
 	// those of buffers' replicas.
@@ -122,9 +121,9 @@ type node struct {
 	going, chosen bool
 	kept          scaledown.Kept
 	// used has no Resource unless the node was measured. since is zero unless it is unneeded.
-	used       utilization.Utilization
-	since, due time.Time
-	toMove     []*corev1.Pod
+	used                   utilization.Utilization
+	since, due, quietUntil time.Time
+	toMove                 []*corev1.Pod
 }
 
 // Publish replaces the last loop.
@@ -134,16 +133,16 @@ func (b *Board) Publish(ctx context.Context, loop *iteration.Record) {
 		last = &view{}
 	}
 	v := &view{
-		Sources:     &b.sources,
-		at:          loop.Cluster.Now,
-		interval:    b.interval,
-		halted:      string(loop.Halt),
-		pending:     loop.Pending.Pods,
-		scaleUp:     loop.ScaleUp,
-		objects:     loop.Batch.Reports,
-		gangs:       loop.Gangs.Statuses,
-		bill:        loop.Bill,
-		coolingDown: loop.ScaleDown.CoolingDown, quietUntil: loop.ScaleDown.QuietUntil[""],
+		Sources:  &b.sources,
+		at:       loop.Cluster.Now,
+		interval: b.interval,
+		halted:   string(loop.Halt),
+		pending:  loop.Pending.Pods,
+		scaleUp:  loop.ScaleUp,
+		objects:  loop.Batch.Reports,
+		gangs:    loop.Gangs.Statuses,
+		bill:     loop.Bill,
+		paused:   loop.ScaleUp.Gathering,
 	}
 	if loop.Halt == iteration.Unhealthy {
 		v.halted = "Too many nodes are unready."
@@ -240,6 +239,7 @@ func (v *view) addNodes(loop *iteration.Record) {
 		n.used = unneeded.Utilization
 		n.since = unneeded.Since
 		n.due = unneeded.Due
+		n.quietUntil = loop.ScaleDown.CoolDownOf(unneeded)
 		n.toMove = unneeded.Pods
 	}
 	for _, removal := range plan.Removals {

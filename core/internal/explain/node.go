@@ -143,14 +143,14 @@ func (v *view) describeNode(n *node) *Node {
 
 func (v *view) departure(n *node) (at time.Time, summary string) {
 	at, cause := n.due, "when its timer runs out"
-	if v.quietUntil.After(at) {
-		at = v.quietUntil
+	if n.quietUntil.After(at) {
+		at = n.quietUntil
 		cause = "when the cluster's cool-down ends"
 	}
 	switch {
 	case at.After(v.at):
 		return at, fmt.Sprintf("It is not needed, and can go in %v, %s.", at.Sub(v.at).Round(time.Second), cause)
-	case v.coolingDown:
+	case v.paused:
 		return at, "It is not needed, and can go once the newest pods have been planned for."
 	}
 	return at, "It is not needed, and waits its turn behind other removals."

@@ -9,7 +9,11 @@ import (
 type coolDowns map[string]time.Time
 
 func (c coolDowns) start(group string, from time.Time, length time.Duration) {
-	if until := from.Add(length); until.After(c[group]) {
+	c.extend(group, from.Add(length))
+}
+
+func (c coolDowns) extend(group string, until time.Time) {
+	if until.After(c[group]) {
 		c[group] = until
 	}
 }
@@ -26,7 +30,7 @@ type Outcome struct {
 // Acted starts the cool-downs that follow a loop's writes.
 func (p *Planner) Acted(outcome Outcome, now time.Time) {
 	options := p.options.ScaleDown
-	p.coolDownAfterGrowth(p.quietUntil, outcome.Grown, now)
+	p.coolDownAfterGrowth(p.quietUntil, p.grownUntil, outcome.Grown, now)
 	// A node whose removal fails starts over, so that it cannot keep the others waiting.
 	for _, node := range outcome.Tried {
 		delete(p.timers, node.UID)
@@ -39,19 +43,26 @@ func (p *Planner) Acted(outcome Outcome, now time.Time) {
 	}
 }
 
-func (p *Planner) coolDownAfterGrowth(quiet coolDowns, groups []string, now time.Time) {
+func (p *Planner) coolDownAfterGrowth(quiet, grown coolDowns, groups []string, now time.Time) {
+	options := p.options.ScaleDown
 	for _, group := range groups {
-		if !p.options.ScaleDown.DelaysPerGroup {
-			group = ""
+		switch {
+		case options.DelaysPerGroup:
+			quiet.start(group, now, options.DelayAfterAdd)
+		case options.GrowthHoldsAllGroups:
+			quiet.start("", now, options.DelayAfterAdd)
+		default:
+			grown.start(group, now, options.DelayAfterAdd)
 		}
-		quiet.start(group, now, p.options.ScaleDown.DelayAfterAdd)
 	}
 }
 
-// coolDownsFor returns those that hold for one plan, which takes this loop's orders as placed.
-func (p *Planner) coolDownsFor(in Input) coolDowns {
+// planCoolDowns notes those that hold for one plan, which takes this loop's orders as placed.
+func (p *Planner) planCoolDowns(in Input, plan *Plan) {
 	now, options := in.Cluster.Now, p.options.ScaleDown
-	maps.DeleteFunc(p.quietUntil, func(_ string, until time.Time) bool { return !now.Before(until) })
+	isOver := func(_ string, until time.Time) bool { return !now.Before(until) }
+	maps.DeleteFunc(p.quietUntil, isOver)
+	maps.DeleteFunc(p.grownUntil, isOver)
 	if options.DelaysPerGroup {
 		for group, at := range in.Underway.Deleted {
 			p.quietUntil.start(group, at, options.DelayAfterDelete)
@@ -60,7 +71,27 @@ func (p *Planner) coolDownsFor(in Input) coolDowns {
 			p.quietUntil.start(group, at, options.DelayAfterFailure)
 		}
 	}
-	quiet := maps.Clone(p.quietUntil)
-	p.coolDownAfterGrowth(quiet, in.Growing, now)
-	return quiet
+	quiet, grown := maps.Clone(p.quietUntil), maps.Clone(p.grownUntil)
+	p.coolDownAfterGrowth(quiet, grown, in.Growing, now)
+
+	plan.emptyQuietUntil = maps.Clone(grown)
+	plan.emptyQuietUntil[""] = quiet[""]
+	for _, until := range grown {
+		quiet.extend("", until)
+	}
+	plan.QuietUntil = quiet
+	plan.CoolingDown = in.Paused || now.Before(quiet[""])
+}
+
+// CoolDownOf returns the end of the cool-down that holds for an unneeded node. Growth holds every drain, since the
+// evicted pods could take the new room, and the empty nodes of the group that grew.
+func (p *Plan) CoolDownOf(node *Unneeded) time.Time {
+	if !node.Empty() {
+		return p.QuietUntil[""]
+	}
+	all, own := p.emptyQuietUntil[""], p.emptyQuietUntil[node.Group.ID()]
+	if own.After(all) {
+		return own
+	}
+	return all
 }

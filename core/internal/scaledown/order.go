@@ -26,8 +26,10 @@ func sortCandidates(candidates []*Unneeded, templates map[string]*cacontext.Temp
 	}
 	rank := rankForStaying(others)
 	// A node that must stay for now comes last, so that it takes the pods of others rather than their room.
+	// A preferred group's node comes late even if it is empty, or it would be given up only to be bought again.
 	slices.SortStableFunc(candidates, func(a, b *Unneeded) int {
-		return cmp.Or(compareBools(a.mustStay(), b.mustStay()), compareBools(len(a.review.Move) > 0, len(b.review.Move) > 0),
+		return cmp.Or(compareBools(a.mustStay(), b.mustStay()), cmp.Compare(a.Group.Rank, b.Group.Rank),
+			compareBools(len(a.review.Move) > 0, len(b.review.Move) > 0),
 			a.Since.Compare(b.Since), cmp.Compare(gpusPerEviction[b], gpusPerEviction[a]), cmp.Compare(rank[b], rank[a]))
 	})
 }

@@ -25,13 +25,13 @@ type picking struct {
 
 func (p *Planner) pick(in Input, plan *Plan) {
 	nodes := slices.DeleteFunc(slices.Clone(plan.Unneeded), func(n *Unneeded) bool {
-		return plan.CoolingDown && !n.released || n.review.Finishing != nil
+		return in.Cluster.Now.Before(plan.CoolDownOf(n)) && !n.released || n.review.Finishing != nil
 	})
 	if len(nodes) == 0 {
 		return
 	}
 	slices.SortStableFunc(nodes, func(a, b *Unneeded) int {
-		return cmp.Or(compareBools(!a.Empty(), !b.Empty()), compareBools(a.overdraws, b.overdraws))
+		return cmp.Or(cmp.Compare(a.Group.Rank, b.Group.Rank), compareBools(!a.Empty(), !b.Empty()), compareBools(a.overdraws, b.overdraws))
 	})
 	removals, drains := in.Underway.count()
 	k := &picking{

@@ -21,7 +21,9 @@ type Plan struct {
 	Utilization map[string]utilization.Utilization
 	// Mark and Unmark are the nodes whose soft taint is to be added or taken off.
 	Mark, Unmark []*observed.Node
-	// CoolingDown means that no removal may start in this loop, except that of a released node.
+	// Steer has the nodes whose steering taints are to change, the most urgent first.
+	Steer []Steer
+	// CoolingDown means that no removal may start in this loop, except as CoolDownOf allows, and that of a released node.
 	CoolingDown bool
 	// QuietUntil holds the end of each group's cool-down by id, or the whole cluster's under "".
 	QuietUntil map[string]time.Time
@@ -29,6 +31,9 @@ type Plan struct {
 	NeededAgain map[string]time.Duration
 	// LongestSkipped is the longest that a candidate has gone without being simulated.
 	LongestSkipped time.Duration
+
+	// emptyQuietUntil is like QuietUntil, for empty nodes.
+	emptyQuietUntil coolDowns
 }
 
 // Unneeded is a node whose pods all have a place elsewhere.

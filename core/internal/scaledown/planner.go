@@ -26,11 +26,15 @@ type Planner struct {
 	timers      map[types.UID]timer
 	unremovable map[types.UID]refusal
 	quietUntil  coolDowns
-	skippedAt   map[types.UID]time.Time
+	// grownUntil has the cool-downs after growth that spare other groups' empty nodes.
+	grownUntil coolDowns
+	skippedAt  map[types.UID]time.Time
 	// lastLeaderAt is the last loop of the previous process, or zero.
 	lastLeaderAt time.Time
 	lastPlanAt   time.Time
 	shortestGap  time.Duration
+	// steerUntil keeps steering on between long jobs, so that it does not come and go on every node with each of them.
+	steerUntil time.Time
 }
 
 // refusal spares a node from being examined again for a while, or until the pod that keeps it has left.
@@ -65,7 +69,7 @@ func (in Input) remaining(group *observed.Group) int {
 func NewPlanner(rules *drain.Rules, snapshot *simulator.Snapshot, guard *contain.Guard, lastLeaderAt time.Time) *Planner {
 	return &Planner{
 		options: rules.Options, snapshot: snapshot, rules: rules, guard: guard,
-		unremovable: map[types.UID]refusal{}, lastLeaderAt: lastLeaderAt, quietUntil: coolDowns{},
+		unremovable: map[types.UID]refusal{}, lastLeaderAt: lastLeaderAt, quietUntil: coolDowns{}, grownUntil: coolDowns{},
 	}
 }
 
@@ -81,14 +85,16 @@ func (p *Planner) Plan(ctx context.Context, in Input) Plan {
 		p.resumeTimers(in.Cluster)
 	}
 
-	plan := Plan{Kept: make(map[string]Kept, len(in.Cluster.Nodes)), QuietUntil: p.coolDownsFor(in)}
-	plan.CoolingDown = in.Paused || now.Before(plan.QuietUntil[""])
+	plan := Plan{Kept: make(map[string]Kept, len(in.Cluster.Nodes))}
+	p.planCoolDowns(in, &plan)
 	budgets := drain.NewBudgets(p.rules.Listers.PodDisruptionBudgets)
 	p.simulate(ctx, in, p.candidates(in, budgets, &plan), budgets, &plan)
 	if !in.Paused {
 		p.pick(in, &plan)
 	}
 	p.keepTimers(in.Cluster, &plan)
-	p.planSoftTaints(in.Cluster, &plan)
+	wanted := p.steering(in, budgets)
+	plan.Steer = p.steeringChanges(in.Cluster, wanted)
+	p.planSoftTaints(in.Cluster, wanted, &plan)
 	return plan
 }

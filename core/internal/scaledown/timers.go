@@ -76,7 +76,7 @@ func (p *Planner) resumeTimers(cluster *observed.Cluster) {
 	}
 }
 
-func (p *Planner) planSoftTaints(cluster *observed.Cluster, plan *Plan) {
+func (p *Planner) planSoftTaints(cluster *observed.Cluster, steering map[*observed.Node]taints.Steering, plan *Plan) {
 	going := map[types.UID]bool{}
 	for _, node := range plan.Removals {
 		going[node.UID] = true
@@ -85,7 +85,9 @@ func (p *Planner) planSoftTaints(cluster *observed.Cluster, plan *Plan) {
 		if node.Group == nil || node.Removing || node.Leaving || going[node.UID] || taints.Has(node.Node, taints.Deletion) {
 			continue
 		}
-		_, unneeded := p.timers[node.UID]
+		// The timer of a node that a long job keeps runs too, and new pods should go there all the same.
+		_, timed := p.timers[node.UID]
+		unneeded := timed && steering[node] != taints.FillFirst
 		switch wanted, has := unneeded && p.options.ScaleDown.SoftTaintLimit > 0, taints.Has(node.Node, taints.Soft); {
 		case wanted && !has:
 			plan.Mark = append(plan.Mark, node)

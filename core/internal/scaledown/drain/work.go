@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
@@ -69,6 +70,16 @@ func (s *subject) runsToAnEnd() bool {
 func (s *subject) gpuJob() verdict {
 	return when(s.Options.Drain.KeepRunningWork && s.runsToAnEnd() && s.holdsGPU(),
 		verdict{outcome: finish, reason: "holds a GPU and is left to finish", release: annotateSafe})
+}
+
+// IsKeptGPUJob reports whether the pod holds a GPU, runs to an end, and may not be evicted before that.
+func (r *Rules) IsKeptGPUJob(pod *corev1.Pod, budgets *Budgets, now time.Time) bool {
+	s := &subject{Pod: pod, Rules: r, owner: metav1.GetControllerOfNoCopy(pod), budgets: budgets, now: now}
+	if !s.runsToAnEnd() || !s.holdsGPU() {
+		return false
+	}
+	v := s.decide()
+	return v.outcome == finish || v.outcome == block
 }
 
 func (s *subject) holdsGPU() bool {
