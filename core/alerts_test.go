@@ -59,8 +59,8 @@ func TestLongestWaitOfAPodLeavesOutItsQueueAndOutlastsARestart(t *testing.T) {
 		w.wantMetric("longest_pod_wait_seconds", 0)
 
 		w.stop()
-		w.put(fixture.Pod("huge", "cpu=100", waitingSince(time.Now())))
-		time.Sleep(time.Hour)
+		w.start()
+		w.put(fixture.Pod("huge", "cpu=100", waitingSince(time.Now().Add(-time.Hour))))
 		w.loop()
 		w.wantMetric("longest_pod_wait_seconds", 3600)
 	}, cpuPool(1))

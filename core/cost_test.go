@@ -177,7 +177,7 @@ func TestClaimedGPUsFollowClaimsAndOutlastTheirDriver(t *testing.T) {
 		w.run(time.Minute)
 		w.wantGPUs(gpu, "paid=16 requested=3 scale_down_disabled=13")
 		w.startOn["tune-0"] = "gpu-0"
-		w.claiming("tune", 1, gpus(2))
+		tune := w.claiming("tune", 1, gpus(2))
 		w.run(time.Minute)
 		w.wantGPUs(gpu, "paid=16 requested=5 scale_down_disabled=11")
 		w.publish("gpu-0")
@@ -185,6 +185,9 @@ func TestClaimedGPUsFollowClaimsAndOutlastTheirDriver(t *testing.T) {
 		w.wantGPUs(gpu, "paid=16 requested=5 scale_down_disabled=8 starting=3")
 		w.run(3 * time.Minute)
 		w.wantGPUs(gpu, "paid=16 requested=5 degraded=3 scale_down_disabled=8")
+		tune.replicas = 0
+		w.run(time.Minute)
+		w.wantGPUs(gpu, "paid=16 requested=3 degraded=5 scale_down_disabled=8")
 	}, gpu)
 }
 

@@ -208,6 +208,14 @@ func (s *Snapshot) Held(node *Node) []devices.Allocation {
 	return held
 }
 
+// AllocationHash changes when the allocations in the driver's pools do.
+func (s *Snapshot) AllocationHash(driver devices.Driver) (hash uint64) {
+	for _, pool := range driver.Pools {
+		hash += s.dra.inUse[poolID{driver.Name, pool.Name}]
+	}
+	return hash
+}
+
 // HeldBy returns the node-local devices that these pods hold. A claim that several of them share counts once.
 func (s *Snapshot) HeldBy(pods ...*Pod) []devices.Allocation {
 	var held []devices.Allocation

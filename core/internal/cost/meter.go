@@ -168,24 +168,18 @@ func (n *gpuNode) requestedBy(pods []*simulator.Pod) (gpus float64) {
 	return gpus
 }
 
-// claimed returns the physical GPUs that claims hold. Weighing partitions is slow, so it is repeated only after a change.
+// claimed returns the physical GPUs that claims hold. Weighing them is slow, so it is repeated only after a change.
 func (m *Meter) claimed(node *observed.Node, known *gpuNode) float64 {
-	held := slices.DeleteFunc(m.snapshot.Held(node.Sim), func(a devices.Allocation) bool { return !m.drivers.Has(a.Driver) })
-	if len(held) == 0 {
-		return 0
-	}
 	inventory := node.Sim.Devices()
 	var hash uint64
 	for _, driver := range inventory {
-		hash += maphash.String(m.seed, driver.Shape)
-	}
-	for _, a := range held {
-		hash += maphash.String(m.seed, a.Device)
-		if a.ShareID != nil {
-			hash += maphash.String(m.seed, string(*a.ShareID))
+		if m.drivers.Has(driver.Name) {
+			hash += maphash.String(m.seed, driver.Shape) + m.snapshot.AllocationHash(driver)
 		}
 	}
-	if hash != known.hash {
+	// Without a driver's pools, the hash does not follow the claims.
+	if hash == 0 || hash != known.hash {
+		held := slices.DeleteFunc(m.snapshot.Held(node.Sim), func(a devices.Allocation) bool { return !m.drivers.Has(a.Driver) })
 		known.hash = hash
 		known.claimed = weigh(inventory, held)
 	}
