@@ -137,7 +137,8 @@ func (j *jsonReader) object(at place, listed metav1.TypeMeta) ([]rawObject, erro
 	if _, err := j.decoder.ReadToken(); err != nil {
 		return nil, j.locate(err)
 	}
-	object.data = append(bytes.TrimSuffix(object.data, []byte(",")), '}')
+	object.data = bytes.TrimSuffix(object.data, []byte(","))
+	object.data = append(object.data, '}')
 	j.spare = object.data
 	if object.Kind == "" && !hasItems {
 		object.TypeMeta = listed
