@@ -3,17 +3,15 @@
 package e2e
 
 import (
-	"context"
 	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/aws/fakeaws"
@@ -22,28 +20,20 @@ import (
 
 // awsAccount is a fake AWS whose instances join the cluster. Those with GPUs publish their devices late.
 // It sets the environment, so its cases cannot run beside others.
-type awsAccount struct {
-	*fakeaws.Server
-	t       *testing.T
-	cluster *rig.Cluster
-	joined  map[string]bool
-}
+type awsAccount struct{ *fakeaws.Server }
 
 const awsGPUType = "p5.48xlarge"
 
 func startAWS(t *testing.T, c *rig.Cluster) (*awsAccount, []string) {
-	a := &awsAccount{Server: fakeaws.New(), t: t, cluster: c, joined: map[string]bool{}}
+	a := &awsAccount{fakeaws.New()}
 	server := httptest.NewServer(a)
 	t.Cleanup(server.Close)
 	fakeaws.Isolate(t, server.URL)
-	var running sync.WaitGroup
-	running.Go(func() {
-		rig.Poll(t.Context(), time.Hour, func() bool {
-			a.settle(context.WithoutCancel(t.Context()))
-			return false
-		})
+	followCloud(t, c, a.settle, func(node *corev1.Node) {
+		if node.Labels[corev1.LabelInstanceTypeStable] == awsGPUType {
+			publishLate(c, node)
+		}
 	})
-	t.Cleanup(running.Wait)
 	return a, rig.QuickScaleDown("--cloud-provider=aws", "--node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled")
 }
 
@@ -61,56 +51,21 @@ func (a *awsAccount) history(group string) (sizes []int) {
 	return sizes
 }
 
-func (a *awsAccount) settle(ctx context.Context) {
-	wanted := map[string]*corev1.Node{}
+func (a *awsAccount) settle() (nodes []*corev1.Node) {
 	a.Edit(func(s *fakeaws.State) {
 		for name, g := range s.Groups {
 			s.Settle(g)
+			instanceType, resources := "m5.large", "cpu=2 memory=8Gi"
+			if strings.Contains(s.Templates[name][0], awsGPUType) {
+				instanceType, resources = awsGPUType, "cpu=192 memory=2Ti"
+			}
 			for _, instance := range g.Instances {
-				wanted[*instance.InstanceId] = awsNode(*instance.InstanceId, name, strings.Contains(s.Templates[name][0], awsGPUType))
+				nodes = append(nodes, cloudNode(*instance.InstanceId, "aws:///"+fakeaws.Region+"a/"+*instance.InstanceId, resources,
+					labels.Set{corev1.LabelInstanceTypeStable: instanceType, rig.PoolLabel: name}))
 			}
 		}
 	})
-	nodes := a.cluster.Kube.CoreV1().Nodes()
-	for id := range a.joined {
-		if wanted[id] == nil && nodes.Delete(ctx, id, metav1.DeleteOptions{}) == nil {
-			delete(a.joined, id)
-		}
-	}
-	for id, node := range wanted {
-		if a.joined[id] {
-			continue
-		}
-		a.joined[id] = true
-		node, err := nodes.Create(ctx, node, metav1.CreateOptions{})
-		if err != nil {
-			a.t.Errorf("registering an instance: %v", err)
-		} else if node.Labels[corev1.LabelInstanceTypeStable] == awsGPUType {
-			time.AfterFunc(driverLag, func() { _ = a.cluster.PutSlice(rig.Slice(node, rig.Driver, 8)) }) // the case may have ended
-		}
-	}
-}
-
-func awsNode(id, group string, gpu bool) *corev1.Node {
-	instanceType, cores, memory := "m5.large", "2", "8Gi"
-	if gpu {
-		instanceType, cores, memory = awsGPUType, "192", "2Ti"
-	}
-	capacity := corev1.ResourceList{
-		corev1.ResourceCPU: resource.MustParse(cores), corev1.ResourceMemory: resource.MustParse(memory),
-		corev1.ResourcePods: resource.MustParse("110"),
-	}
-	now := metav1.Now()
-	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: id, Labels: map[string]string{
-			corev1.LabelHostname: id, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64",
-			corev1.LabelInstanceTypeStable: instanceType, rig.PoolLabel: group,
-		}},
-		Spec: corev1.NodeSpec{ProviderID: "aws:///" + fakeaws.Region + "a/" + id},
-		Status: corev1.NodeStatus{Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{
-			{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: now, LastHeartbeatTime: now},
-		}},
-	}
+	return nodes
 }
 
 func TestAWSScalesDevicesFromZeroAndBack(t *testing.T) {
@@ -121,6 +76,12 @@ func TestAWSScalesDevicesFromZeroAndBack(t *testing.T) {
 
 	// A pod without a claim brings the first node, from which the group's devices are learned.
 	c.Deploy(rig.App{Name: "warm", Replicas: 1, Pool: "gpu"})
+	proposeOnly(t, c, flags, "Would grow group gpu from 0 to 1")
+	account.Edit(func(s *fakeaws.State) {
+		if i := slices.IndexFunc(s.Calls, func(call fakeaws.Call) bool { return !strings.HasPrefix(call.Action, "Describe") }); i >= 0 {
+			t.Errorf("the dry run called %s", s.Calls[i].Action)
+		}
+	})
 	first := c.Autoscale(flags...)
 	c.WaitRunning("warm", 1)
 	c.Eventually(30*time.Second, "the devices are stored", func() bool {
@@ -150,12 +111,7 @@ func TestAWSMovesAnOrderThatIsOutOfCapacity(t *testing.T) {
 	account, flags := startAWS(t, c)
 	account.addGroup("scarce", "m5.large", true)
 	account.addGroup("plenty", "m5.large", false)
-	if _, err := c.Kube.CoreV1().ConfigMaps(rig.SystemNamespace).Create(t.Context(), &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-priority-expander"},
-		Data:       map[string]string{"priorities": "{20: [scarce], 10: [plenty]}"},
-	}, metav1.CreateOptions{}); err != nil {
-		t.Fatal(err)
-	}
+	preferGroup(t, c, "scarce", "plenty")
 	autoscaler := c.Autoscale(append(flags, "--expander=priority")...)
 
 	// Each order notes the loops finished before it. The failure shows at once.

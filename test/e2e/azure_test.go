@@ -3,20 +3,17 @@
 package e2e
 
 import (
-	"context"
 	"encoding/pem"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/azure/fakeazure"
 	"k8s.io/autoscaler/cluster-autoscaler/test/internal/rig"
@@ -24,16 +21,9 @@ import (
 
 const azureGPUSize = "Standard_ND96isr_H100_v5"
 
-// azureAccount is a fake Azure whose VMs join the cluster. It sets the environment, so its cases cannot run beside others.
-type azureAccount struct {
-	*fakeazure.Server
-	t       *testing.T
-	cluster *rig.Cluster
-	joined  map[string]bool
-}
-
-func startAzure(t *testing.T, c *rig.Cluster) (_ *azureAccount, cloudConfig string) {
-	a := &azureAccount{Server: fakeazure.New(), t: t, cluster: c, joined: map[string]bool{}}
+// startAzure serves a fake Azure whose VMs join the cluster. It sets the environment, so its cases cannot run beside others.
+func startAzure(t *testing.T, c *rig.Cluster) (_ *fakeazure.Server, cloudConfig string) {
+	a := fakeazure.New()
 	server := httptest.NewTLSServer(a)
 	t.Cleanup(server.Close)
 	write := func(content []byte) string {
@@ -47,60 +37,25 @@ func startAzure(t *testing.T, c *rig.Cluster) (_ *azureAccount, cloudConfig stri
 	// The list prices have a fixed address. Through a proxy that is none, their look-up fails on loopback.
 	t.Setenv("HTTPS_PROXY", server.URL)
 	t.Setenv("SSL_CERT_FILE", write(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
-	var running sync.WaitGroup
-	running.Go(func() {
-		rig.Poll(t.Context(), time.Hour, func() bool {
-			a.settle(context.WithoutCancel(t.Context()))
-			return false
-		})
-	})
-	t.Cleanup(running.Wait)
+	followCloud(t, c, func() []*corev1.Node { return settleAzure(a) }, nil)
 	return a, write([]byte(`{"resourceManagerEndpoint": "` + server.URL + `"}`))
 }
 
-func (a *azureAccount) settle(ctx context.Context) {
-	wanted := map[string]*corev1.Node{}
-	a.Edit(func(s *fakeazure.State) {
+func settleAzure(account *fakeazure.Server) (nodes []*corev1.Node) {
+	account.Edit(func(s *fakeazure.State) {
 		for _, set := range s.Sets {
 			set.Settle()
+			own := labels.Set{
+				corev1.LabelInstanceTypeStable: azureGPUSize, "kubernetes.azure.com/accelerator": "nvidia", rig.PoolLabel: *set.Name,
+			}
 			for _, vm := range set.VMs {
-				if vm.Power == "running" {
-					wanted[strings.ToLower(vm.ComputerName)] = azureNode(vm, *set.Name)
+				if name := strings.ToLower(vm.ComputerName); vm.Power == "running" {
+					nodes = append(nodes, cloudNode(name, vm.ProviderID(), "cpu=96 memory=1900Gi nvidia.com/gpu=8", own))
 				}
 			}
 		}
 	})
-	nodes := a.cluster.Kube.CoreV1().Nodes()
-	for name := range a.joined {
-		if wanted[name] == nil && nodes.Delete(ctx, name, metav1.DeleteOptions{}) == nil {
-			delete(a.joined, name)
-		}
-	}
-	for name, node := range wanted {
-		if !a.joined[name] {
-			a.joined[name] = true
-			if _, err := nodes.Create(ctx, node, metav1.CreateOptions{}); err != nil {
-				a.t.Errorf("registering a VM: %v", err)
-			}
-		}
-	}
-}
-
-func azureNode(vm *fakeazure.VM, set string) *corev1.Node {
-	capacity := corev1.ResourceList{
-		corev1.ResourceCPU: resource.MustParse("96"), corev1.ResourceMemory: resource.MustParse("1900Gi"),
-		corev1.ResourcePods: resource.MustParse("110"), rig.PluginGPU: resource.MustParse("8"),
-	}
-	node := &corev1.Node{Spec: corev1.NodeSpec{ProviderID: vm.ProviderID()}}
-	node.Name = strings.ToLower(vm.ComputerName)
-	node.Labels = map[string]string{
-		corev1.LabelHostname: node.Name, corev1.LabelOSStable: "linux", corev1.LabelInstanceTypeStable: azureGPUSize,
-		"kubernetes.azure.com/accelerator": "nvidia", rig.PoolLabel: set,
-	}
-	node.Status = corev1.NodeStatus{Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{
-		{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(), LastHeartbeatTime: metav1.Now()},
-	}}
-	return node
+	return nodes
 }
 
 func TestAzureScalesGPUsFromZeroPastASoldOutScaleSet(t *testing.T) {
@@ -129,21 +84,14 @@ func TestAzureScalesGPUsFromZeroPastASoldOutScaleSet(t *testing.T) {
 			}
 		})
 	}
-	if _, err := c.Kube.CoreV1().ConfigMaps(rig.SystemNamespace).Create(t.Context(), &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-priority-expander"},
-		Data:       map[string]string{"priorities": "{20: [scarce], 10: [plenty]}"},
-	}, metav1.CreateOptions{}); err != nil {
-		t.Fatal(err)
-	}
+	preferGroup(t, c, "scarce", "plenty")
 	c.Deploy(rig.App{Name: "train", Replicas: 2, PluginGPUs: 8})
 	awaitJudged(c, "train", 2)
 	deployment := c.InstallChart(rig.SystemNamespace, chartExample(t, "azure"),
 		"{replicaCount: 0, cloudConfigPath: "+cloudConfig+", extraArgs: {expander: priority}}")
 	flags := slices.Concat(rig.QuickScaleDown(), deployment.Spec.Template.Spec.Containers[0].Command[1:])
 
-	dry := c.Autoscale(append(slices.Clone(flags), "--dry-run")...)
-	awaitAnswer(t, dry, "status", "Would grow group scarce from 0 to 2")
-	dry.Stop(30 * time.Second)
+	dryLog := proposeOnly(t, c, flags, "Would grow group scarce from 0 to 2")
 	wantHistories([]int{0}, []int{0})
 
 	autoscaler := c.Autoscale(flags...)
@@ -159,7 +107,7 @@ func TestAzureScalesGPUsFromZeroPastASoldOutScaleSet(t *testing.T) {
 	c.Scale("train", 0)
 	c.Eventually(30*time.Second, "the last node is removed", func() bool { return len(c.Nodes("plenty")) == 0 })
 	wantHistories([]int{0, 2, 0}, []int{0, 2, 1, 0})
-	if strings.Contains(dry.Output()+autoscaler.Output(), fakeazure.Secret) {
+	if strings.Contains(dryLog+autoscaler.Output(), fakeazure.Secret) {
 		t.Error("the log has the client secret")
 	}
 }

@@ -58,6 +58,10 @@ rbac: {additionalRules: [{apiGroups: [infrastructure.cluster.x-k8s.io], resource
 	c.AddClaimTemplate("train", rig.ClaimFrom(rig.Driver, 8))
 	c.Deploy(rig.App{Name: "train", Replicas: 2, Devices: 8})
 	c.Eventually(30*time.Second, "both pods wait", func() bool { return bothUnschedulable(c, "train") })
+	proposeOnly(t, c, flags, "Would grow group gpu from 0 to 2")
+	if got := history(); !slices.Equal(got, []int{0}) {
+		t.Errorf("in the dry run the replicas went through %v", got)
+	}
 	first := c.Autoscale(flags...)
 	c.Eventually(30*time.Second, "two nodes register", hasNodes(2))
 	first.Kill()

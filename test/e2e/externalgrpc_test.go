@@ -32,6 +32,8 @@ func TestExternalGRPCScalesDevicesFromZeroAndBack(t *testing.T) {
 	hasNodes := func(n int) func() bool { return func() bool { return len(c.Nodes("gpu")) == n } }
 
 	c.Deploy(rig.App{Name: "train", Replicas: 2, Devices: 8})
+	proposeOnly(t, c, flags, "Would grow group gpu from 0 to 2")
+	c.WantHistory("gpu", 0)
 	first := c.Autoscale(flags...)
 	c.Eventually(30*time.Second, "two nodes register", hasNodes(2))
 	first.Kill()

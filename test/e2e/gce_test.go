@@ -3,69 +3,33 @@
 package e2e
 
 import (
-	"context"
 	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/gce/fakegce"
 	"k8s.io/autoscaler/cluster-autoscaler/test/internal/rig"
 )
 
-// joinGCE has the fake's running instances join the cluster, and its deleted ones leave, until the case ends.
-func joinGCE(t *testing.T, c *rig.Cluster, cloud *fakegce.Server) {
-	ctx, nodes, joined := context.WithoutCancel(t.Context()), c.Kube.CoreV1().Nodes(), map[string]bool{}
-	settle := func() bool {
-		wanted := map[string]*corev1.Node{}
-		cloud.Edit(func(s *fakegce.State) {
-			for _, mig := range s.MIGs {
-				mig.Settle()
-				for _, instance := range mig.Instances {
-					if instance.InstanceStatus == "RUNNING" {
-						wanted[instance.Name] = gceNode(instance.Name, mig.ProviderID(instance))
-					}
+// settleGCE returns the Nodes of a cluster without GKE's labels.
+func settleGCE(cloud *fakegce.Server) (nodes []*corev1.Node) {
+	cloud.Edit(func(s *fakegce.State) {
+		for _, mig := range s.MIGs {
+			mig.Settle()
+			for _, instance := range mig.Instances {
+				if instance.InstanceStatus == "RUNNING" {
+					nodes = append(nodes, cloudNode(instance.Name, mig.ProviderID(instance), "cpu=208 memory=1842Gi nvidia.com/gpu=8",
+						labels.Set{rig.PoolLabel: "gpu"}))
 				}
 			}
-		})
-		for name := range joined {
-			if wanted[name] == nil && nodes.Delete(ctx, name, metav1.DeleteOptions{}) == nil {
-				delete(joined, name)
-			}
 		}
-		for name, node := range wanted {
-			if !joined[name] {
-				_, err := nodes.Create(ctx, node, metav1.CreateOptions{})
-				joined[name] = err == nil
-			}
-		}
-		return false
-	}
-	var running sync.WaitGroup
-	running.Go(func() { rig.Poll(t.Context(), time.Hour, settle) })
-	t.Cleanup(running.Wait)
-}
-
-// gceNode is from a cluster without GKE's labels.
-func gceNode(name, providerID string) *corev1.Node {
-	capacity := corev1.ResourceList{
-		corev1.ResourceCPU: resource.MustParse("208"), corev1.ResourceMemory: resource.MustParse("1842Gi"),
-		corev1.ResourcePods: resource.MustParse("110"), "nvidia.com/gpu": resource.MustParse("8"),
-	}
-	now := metav1.Now()
-	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{corev1.LabelHostname: name, rig.PoolLabel: "gpu"}},
-		Spec:       corev1.NodeSpec{ProviderID: providerID},
-		Status: corev1.NodeStatus{Capacity: capacity, Allocatable: capacity, Conditions: []corev1.NodeCondition{
-			{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: now, LastHeartbeatTime: now},
-		}},
-	}
+	})
+	return nodes
 }
 
 // It sets the environment, so it cannot run beside others.
@@ -83,27 +47,20 @@ func TestGCEScalesGPUsFromZeroAndBack(t *testing.T) {
 		queued.SetKubeEnv(variables + ";autoscaling_options=resizerequests=true")
 		queued.SoldOut = true
 	})
-	joinGCE(t, c, cloud)
+	followCloud(t, c, func() []*corev1.Node { return settleGCE(cloud) }, nil)
 	holds := func(test func() bool) func() bool {
 		return func() (held bool) {
 			cloud.Edit(func(*fakegce.State) { held = test() })
 			return held
 		}
 	}
-	if _, err := c.Kube.CoreV1().ConfigMaps(rig.SystemNamespace).Create(t.Context(), &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-priority-expander"},
-		Data:       map[string]string{"priorities": "{20: [scarce], 10: [queued]}"},
-	}, metav1.CreateOptions{}); err != nil {
-		t.Fatal(err)
-	}
+	preferGroup(t, c, "scarce", "queued")
 	flags := rig.QuickScaleDown("--cloud-provider=gce", "--cloud-config="+fakegce.Isolate(t, server.URL), "--expander=priority",
 		"--node-group-auto-discovery=mig:namePrefix=gpu-,max=4", "--gce-mig-instances-min-refresh-wait-time=0")
 	c.Deploy(rig.App{Name: "train", Replicas: 2, PluginGPUs: 8})
 	awaitJudged(c, "train", 2)
 
-	dry := c.Autoscale(append(slices.Clone(flags), "--dry-run")...)
-	awaitAnswer(t, dry, "status", "Would grow group gpu-scarce from 0 to 2 for 2 pods")
-	dry.Stop(30 * time.Second)
+	proposeOnly(t, c, flags, "Would grow group gpu-scarce from 0 to 2 for 2 pods")
 	cloud.Edit(func(s *fakegce.State) {
 		if i := slices.IndexFunc(s.Calls, fakegce.Call.IsWrite); i >= 0 {
 			t.Errorf("the dry run called %s", s.Calls[i].Method)

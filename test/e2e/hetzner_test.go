@@ -44,13 +44,7 @@ func TestHetznerScalesFromZeroAndBack(t *testing.T) {
 		p.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: "linux"}
 	}})
 
-	dry := c.Autoscale(append(slices.Clone(flags), "--dry-run")...)
-	c.Eventually(30*time.Second, "the dry run would grow the cheaper group", func() bool {
-		return slices.ContainsFunc(strings.Split(dry.Output(), "\n"), func(line string) bool {
-			return strings.Contains(line, "Dry run: ") && strings.Contains(line, `group="small"`)
-		})
-	})
-	dry.Stop(20 * time.Second)
+	proposeOnly(t, c, flags, "Would grow group small from 0 to 1")
 	if writes := cloud.Count("") - cloud.Count("GET"); writes > 0 {
 		t.Fatalf("the dry run sent %d writes", writes)
 	}

@@ -76,6 +76,11 @@ kwok: {}`},
 	c.Eventually(30*time.Second, "three nodes are created", func() bool { return len(c.AllNodes()) >= 3 })
 	first.Kill()
 	created := nodeNames(c)
+	// A dry run creates no node, and unlike a leader deletes none as it stops.
+	c.Scale("web", 4)
+	proposeOnly(t, c, flags, "Would grow group Small_4 from 3 to 4")
+	c.Scale("web", 3)
+	c.Eventually(30*time.Second, "the waiting pod is gone", func() bool { return len(c.Pods("web")) == 3 })
 	second := c.Autoscale(flags...)
 	c.WaitRunning("web", 3)
 	c.Holds(3*time.Second, "the first three nodes are the only ones", func() bool { return len(created) == 3 && created.Equal(nodeNames(c)) })

@@ -3,18 +3,14 @@
 package e2e
 
 import (
-	"context"
-	"fmt"
 	"net/http/httptest"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/oci/fakeoci"
 	"k8s.io/autoscaler/cluster-autoscaler/test/internal/rig"
@@ -22,78 +18,33 @@ import (
 
 const ociShape = "VM.GPU.A10.1"
 
-// ociTenancy is a fake OCI whose instances join the cluster. Those of instance pools join without a provider ID.
+// startOCI serves a fake OCI whose instances join the cluster. Those of instance pools join without a provider ID.
 // It sets the environment, so its case cannot run beside others.
-type ociTenancy struct {
-	*fakeoci.Server
-	t       *testing.T
-	cluster *rig.Cluster
-	joined  map[string]bool
-}
-
-func startOCI(t *testing.T, c *rig.Cluster) *ociTenancy {
-	o := &ociTenancy{Server: fakeoci.New(), t: t, cluster: c, joined: map[string]bool{}}
+func startOCI(t *testing.T, c *rig.Cluster) *fakeoci.Server {
+	o := fakeoci.New()
 	o.Edit(func(s *fakeoci.State) { s.AddShape(ociShape, "Intel Xeon", 15, 240, 1, "NVIDIA A10") })
 	server := httptest.NewServer(o)
 	t.Cleanup(server.Close)
 	fakeoci.Isolate(t, server.URL)
-	var running sync.WaitGroup
-	running.Go(func() {
-		rig.Poll(t.Context(), time.Hour, func() bool {
-			o.settle(context.WithoutCancel(t.Context()))
-			return false
-		})
-	})
-	t.Cleanup(running.Wait)
+	followCloud(t, c, func() []*corev1.Node { return settleOCI(o) }, nil)
 	return o
 }
 
-func (o *ociTenancy) settle(ctx context.Context) {
-	wanted := map[string]*corev1.Node{}
-	o.Edit(func(s *fakeoci.State) {
+func settleOCI(tenancy *fakeoci.Server) (nodes []*corev1.Node) {
+	tenancy.Edit(func(s *fakeoci.State) {
 		for _, pool := range s.Pools {
 			s.Settle(pool)
 			for _, instance := range pool.Instances {
-				wanted[instance.Address] = ociNode(pool, instance)
+				nodes = append(nodes, ociNode(pool, instance))
 			}
 		}
 	})
-	nodes := o.cluster.Kube.CoreV1().Nodes()
-	for name := range o.joined {
-		if wanted[name] == nil && nodes.Delete(ctx, name, metav1.DeleteOptions{}) == nil {
-			delete(o.joined, name)
-		}
-	}
-	for name, node := range wanted {
-		if o.joined[name] {
-			continue
-		}
-		o.joined[name] = true
-		if _, err := nodes.Create(ctx, node, metav1.CreateOptions{}); err != nil {
-			o.t.Errorf("registering an instance: %v", err)
-		}
-	}
+	return nodes
 }
 
 func ociNode(pool *fakeoci.Pool, instance *fakeoci.Instance) *corev1.Node {
-	capacity := corev1.ResourceList{
-		corev1.ResourceCPU: resource.MustParse("30"), corev1.ResourceMemory: resource.MustParse("236Gi"),
-		corev1.ResourcePods: resource.MustParse("110"), rig.PluginGPU: resource.MustParse("1"),
-	}
-	now := metav1.Now()
-	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: instance.Address, Labels: map[string]string{
-			corev1.LabelHostname: instance.Address, corev1.LabelOSStable: "linux", corev1.LabelArchStable: "amd64",
-			rig.PoolLabel: pool.Name,
-		}},
-		Status: corev1.NodeStatus{
-			Capacity: capacity, Allocatable: capacity,
-			Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: instance.Address}},
-			Conditions: []corev1.NodeCondition{
-				{Type: corev1.NodeReady, Status: corev1.ConditionTrue, LastTransitionTime: now, LastHeartbeatTime: now},
-			},
-		},
-	}
+	node := cloudNode(instance.Address, "", "cpu=30 memory=236Gi nvidia.com/gpu=1", labels.Set{rig.PoolLabel: pool.Name})
+	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: instance.Address}}
 	if pool.Kind == fakeoci.NodePool {
 		node.Spec.ProviderID = instance.ID
 	}
@@ -109,11 +60,6 @@ func ociTraining(name string) rig.App {
 func TestOCIScalesGPUsFromZeroPastASoldOutPoolAndBack(t *testing.T) {
 	c := rig.Start(t)
 	tenancy := startOCI(t, c)
-	priorities := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "cluster-autoscaler-priority-expander"}}
-	configMaps := c.Kube.CoreV1().ConfigMaps(rig.SystemNamespace)
-	if _, err := configMaps.Create(t.Context(), priorities, metav1.CreateOptions{}); err != nil {
-		t.Fatal(err)
-	}
 	for _, kind := range []fakeoci.Kind{fakeoci.InstancePool, fakeoci.NodePool} {
 		app := string(kind)
 		var scarce, plenty *fakeoci.Pool
@@ -123,23 +69,15 @@ func TestOCIScalesGPUsFromZeroPastASoldOutPoolAndBack(t *testing.T) {
 			plenty = s.AddPool(kind, "plenty", ociShape, 1)
 			s.Calls = nil
 		})
-		priorities.Data = map[string]string{"priorities": fmt.Sprintf("{20: [%s], 10: [%s]}", scarce.ID, plenty.ID)}
-		if _, err := configMaps.Update(t.Context(), priorities, metav1.UpdateOptions{}); err != nil {
-			t.Fatal(err)
-		}
+		preferGroup(t, c, scarce.ID, plenty.ID)
 		flags := rig.QuickScaleDown("--cloud-provider=oci", "--nodes=0:3:"+scarce.ID, "--nodes=0:3:"+plenty.ID, "--expander=priority")
 		c.Deploy(ociTraining(app))
 		c.WaitRunning(app, 1)
 
-		writes := len(c.Writes())
-		dry := c.Autoscale(append(flags, "--dry-run")...)
-		c.Eventually(30*time.Second, "the dry run wants a node of the empty pool", func() bool {
-			return dry.Loops() >= 4 && strings.Contains(dry.Output(), "Would grow group scarce from 0 to 1")
-		})
-		dry.Stop(30 * time.Second)
+		proposeOnly(t, c, flags, "Would grow group scarce from 0 to 1")
 		tenancy.Edit(func(s *fakeoci.State) {
-			if slices.ContainsFunc(s.Calls, fakeoci.Call.IsWrite) || len(c.Writes()) > writes {
-				t.Errorf("the dry run wrote to OCI, or sent %q to the cluster", c.Writes()[writes:])
+			if i := slices.IndexFunc(s.Calls, fakeoci.Call.IsWrite); i >= 0 {
+				t.Errorf("the dry run called %s", s.Calls[i].Operation)
 			}
 		})
 

@@ -38,7 +38,7 @@ func startVerda(t *testing.T, c *rig.Cluster) (*fakeverda.Server, []string) {
 				t.Errorf("registering a VM: %v", err)
 				return
 			}
-			time.AfterFunc(driverLag, func() { _ = c.PutSlice(rig.Slice(node, rig.Driver, 8)) }) // the case may have ended
+			publishLate(c, node)
 		},
 		Leave: func(name string) {
 			if err := nodes.Delete(ctx, name, metav1.DeleteOptions{}); err != nil {
@@ -88,10 +88,16 @@ func TestVerdaScalesFromZeroAndBack(t *testing.T) {
 	}
 
 	// A pod without a claim brings the first node, from which the group's devices are learned.
-	first := c.Autoscale(flags...)
 	c.Deploy(rig.App{Name: "warm", Replicas: 1, Edit: func(p *corev1.PodTemplateSpec) {
 		p.Spec.NodeSelector = map[string]string{"work": "train"}
 	}})
+	proposeOnly(t, c, flags, "Would grow group train from 0 to 1")
+	for endpoint := range verda.Calls() {
+		if !strings.HasPrefix(endpoint, "GET ") && endpoint != "POST /oauth2/token" {
+			t.Errorf("the dry run called %s", endpoint)
+		}
+	}
+	first := c.Autoscale(flags...)
 	c.WaitRunning("warm", 1)
 	c.Eventually(30*time.Second, "the devices are stored", func() bool {
 		return strings.Contains(c.StoredTemplates(rig.StatusConfigMap), rig.Driver)
