@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	k8stesting "k8s.io/client-go/testing"
+
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 )
 
@@ -155,6 +157,21 @@ func TestRemovalUnderWayAtARestartIsNoSuccess(t *testing.T) {
 	}
 }
 
+func TestOrderThatAShutdownForestallsIsNoFailure(t *testing.T) {
+	scenario(t, func(w *world) {
+		w.ordersFail = true
+		w.deploy("web", 1, "cpu=16")
+		w.run(stepTime)
+		w.apiErr = func(k8stesting.Action) error { w.cancel(); return nil } // the first request comes after the plan
+		w.override("cpu", "labels: {stored: soon}")
+		w.loop()
+		w.apiErr = nil
+		w.stop()
+		w.loop()
+		w.wantAnswer("decisions", "Interrupted cpu default/web-0")
+	}, cpuPool(0))
+}
+
 func TestHistoryIsWrittenOnlyWhenItChangesAndOutlivesBadData(t *testing.T) {
 	const newer = "decisions.v2.json.gz"
 	scenario(t, func(w *world) {
@@ -175,10 +192,15 @@ func TestHistoryIsWrittenOnlyWhenItChangesAndOutlivesBadData(t *testing.T) {
 		if string(before.BinaryData[newer]) != "later" {
 			t.Error("a newer release's history was changed")
 		}
+		// Only a write would bring the key back.
+		without := before.DeepCopy()
+		delete(without.BinaryData, historyKey)
+		w.put(without)
 		w.run(10 * time.Minute)
-		if after := w.configMap(name); string(after.BinaryData[historyKey]) != string(before.BinaryData[historyKey]) {
-			t.Error("the history was rewritten without a decision")
+		if w.configMap(name).BinaryData[historyKey] != nil {
+			t.Error("the history was written without a decision")
 		}
+		w.put(before)
 		if strings.Contains(w.get("/api/v1/snapshot"), historyKey) {
 			t.Error("the snapshot holds the history, which may quote the cloud")
 		}

@@ -97,7 +97,7 @@ func TestExplainFollowsAPodToItsNode(t *testing.T) {
 		w.run(bootTime + 2*stepTime)
 		w.wantAnswer(pod, "State: Waiting Node: gpu-1", "waits for 2 devices of gpu.nvidia.com")
 		w.wantAnswer("node gpu-1", "State: Starting Lacks: 2 devices of gpu.nvidia.com", "GPUs in use: 0 of 2", "/train-1")
-		w.wantAnswer("status", "of those paid for: 2 of 4", "gpu-1 gpu Starting 2 devices", "1 pod Waiting",
+		w.wantAnswer("status", "of those paid for: 2 of 4", "gpu-1 gpu Starting It waits for 2 devices", "1 pod Waiting",
 			"Decided to grow group gpu from 1 to 2 for 1 pod")
 		w.run(3 * time.Minute)
 		w.wantAnswer(pod, "It is on node gpu-1")

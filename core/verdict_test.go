@@ -1,6 +1,7 @@
 package core
 
 import (
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -27,7 +28,7 @@ func TestVerdictNamesEachTrouble(t *testing.T) {
 					}}
 				})
 			},
-			map[string][]string{"status": {"1 node is not ready: gpu-0", "gpu-0 gpu Unready", "PLEG"}, "node gpu-0": {"PLEG is not healthy"}},
+			map[string][]string{"status": {"1 node is not ready: gpu-0", "not been ready for 2m40s"}, "node gpu-0": {"PLEG is not healthy"}},
 		},
 		"lost devices": {
 			func(w *world, _ *pool) { w.publish("gpu-0") },
@@ -39,7 +40,7 @@ func TestVerdictNamesEachTrouble(t *testing.T) {
 				gpu.increaseErr = &cloudprovider.Failure{Class: cloudprovider.OutOfResources, Code: "stock", Message: "sold out"}
 				w.claiming("train", 2, gpus(2))
 			},
-			map[string][]string{"status": {"backed off until 2000-01-01 00:05:40 UTC", "sold out"}, "group gpu": {"until 2000-01-01 00:05:40"}},
+			map[string][]string{"status": {"00:05:40 UTC, for another 2m40s", "sold out"}, "group gpu": {"until 2000-01-01 00:05:40"}},
 		},
 		"override": {
 			func(w *world, _ *pool) { w.override("gpu.yaml", "lables: {}") },
@@ -53,9 +54,25 @@ func TestVerdictNamesEachTrouble(t *testing.T) {
 			func(w *world, _ *pool) { w.override("gpuu", "labels: {a: b}") },
 			map[string][]string{"status": {"no node group has the name or id gpuu"}},
 		},
+		"failed repair": {
+			func(w *world, gpu *pool) {
+				gpu.neverJoins = true
+				gpu.deleteErr = errors.New("locked")
+				w.resize(gpu, 2)
+				w.run(25 * time.Minute)
+			},
+			map[string][]string{"troubles": {"Group gpu could not be cleared of failed orders", "locked"}},
+		},
+		"pod that the scheduler leaves": {
+			func(w *world, _ *pool) {
+				w.pinned("stuck", "absent", "cpu=1")
+				w.run(10 * time.Minute)
+			},
+			map[string][]string{"troubles": {"1 pod has room, but no node", "default/stuck-0"}},
+		},
 		"refused pods": {
 			func(w *world, _ *pool) { w.deploy("huge", 2, "cpu=100") },
-			map[string][]string{"status": {"No group takes 2 pods"}},
+			map[string][]string{"status": {"No group takes 2 pods", "Insufficient cpu (groups cpu, gpu)"}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"html/template"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -46,6 +47,11 @@ func (p Page) Serve(w http.ResponseWriter, code int) {
 
 // IsProse reports whether the cell is too long to keep on one line.
 func (c Cell) IsProse() bool { return c.Note != "" || len(c.Text) > 32 }
+
+// HasColumn reports whether any row has something to show in its i-th cell.
+func (s Section) HasColumn(i int) bool {
+	return slices.ContainsFunc(s.Rows, func(row []Cell) bool { return i < len(row) && row[i] != Cell{} })
+}
 
 // Column returns the heading of a row's i-th cell, which a narrow screen shows beside it.
 func (s Section) Column(i int) string {

@@ -3,6 +3,7 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -107,9 +108,11 @@ type group struct {
 	free             func() corev1.ResourceList
 	overrideProblems []string
 	// order is this loop's, and refusal the provider's answer to it.
-	order    *scaleup.Order
-	refusal  error
-	removals int
+	order       *scaleup.Order
+	refusal     error
+	removals    int
+	unrepaired  error
+	backoffLeft time.Duration
 }
 
 type node struct {
@@ -199,6 +202,9 @@ func (v *view) addGroups(loop *iteration.Record, last *view) {
 			err:     seen.Err,
 			state:   loop.State.Groups[id], template: loop.Templates[id], layers: v.Layers(seen), quietUntil: loop.ScaleDown.QuietUntil[id],
 		}
+		g.backoffLeft = g.state.BackoffUntil.Sub(v.at)
+		errs := loop.Unrepaired[id]
+		g.unrepaired = cmp.Or(errs.Failed, errs.Unregistered, errs.Withdraw)
 		g.free = sync.OnceValue(func() corev1.ResourceList { return freeOnNewNode(g.template) })
 		if before := last.byID[id]; before != nil {
 			g.history = before.history

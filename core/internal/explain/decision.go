@@ -2,6 +2,8 @@ package explain
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -67,6 +69,8 @@ func (d *Decision) endWith(err error) {
 		d.end(Done, "")
 	case isUnanswered(err):
 		d.end(Unknown, "It may yet take effect: "+withPeriod(err.Error()))
+	case errors.Is(err, context.Canceled):
+		d.end(Interrupted, "The autoscaler stopped before it had asked the provider.")
 	default:
 		d.end(Failed, "The provider answered: "+withPeriod(err.Error()))
 	}

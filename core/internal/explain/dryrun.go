@@ -83,12 +83,14 @@ func (v *view) compareTarget(before, g *group) Decision {
 	return Decision{
 		Kind:    kind,
 		Group:   g.name,
+		GroupID: g.id,
 		Message: fmt.Sprintf("The real target of group %s went from %d to %d%s", g.name, before.target, g.target, verdict),
 	}
 }
 
 func (v *view) compareRemoval(n *node) Decision {
-	d := Decision{Kind: "Agreed", Group: n.group.name, Node: n.Name, Message: "Node " + n.Name + " is really being removed"}
+	d := Decision{Kind: "Agreed", Group: n.group.name, GroupID: n.group.id, Node: n.Name}
+	d.Message = "Node " + n.Name + " is really being removed"
 	switch {
 	case n.chosen:
 		d.Message += ", as planned"

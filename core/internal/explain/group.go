@@ -65,7 +65,7 @@ func (g *group) trouble() string {
 	case !g.state.Healthy:
 		return "too many of its nodes are unready or missing"
 	case g.state.Backoff != nil:
-		return "it is backed off until " + clock(g.state.BackoffUntil) + ": " + g.state.Backoff.Error()
+		return fmt.Sprintf("it is backed off until %s, for another %s: %v", clock(g.state.BackoffUntil), span(g.backoffLeft), g.state.Backoff)
 	case g.template == nil:
 		return "it has no template"
 	}
@@ -113,7 +113,7 @@ func (v *view) explainGroup(name string) (document.Document, error) {
 		return nil, err
 	}
 	d := &Group{GroupSize: v.sizeOf(g), Time: v.at}
-	d.Decisions = latest(v.decisionsWhere(func(d *Decision) bool { return d.GroupID == g.id || d.GroupID == "" && d.Group == g.name }))
+	d.Decisions = latest(v.decisionsWhere(func(d *Decision) bool { return d.GroupID == g.id }))
 	if t := g.template; t != nil {
 		d.Template = &Template{Parts: g.layers.Parts(t), VacantSince: t.EmptySince, Override: templates.OverrideText(g.id, t)}
 		for _, daemon := range t.DaemonPods {

@@ -39,7 +39,7 @@ func TestStoredHistoryKeepsOpening(t *testing.T) {
 }
 
 // busyNight has a removal in progress, and then one that has ended every 5 seconds for 12 hours. Every third is a drain,
-// and every hundredth has failed.
+// and every twentieth has failed.
 func busyNight(noise int) (j *journal, removed, failed int) {
 	j = &journal{}
 	random, now := rand.New(rand.NewPCG(1, 2)), time.Date(2026, 3, 1, 20, 0, 0, 0, time.UTC)
@@ -51,7 +51,7 @@ func busyNight(noise int) (j *journal, removed, failed int) {
 			d.Pods = append(d.Pods, fmt.Sprintf("shop/app-%d-7d9f8b6c5d-%05x", random.IntN(20), random.IntN(1<<20)))
 		}
 		removed++
-		if i%100 == 0 {
+		if i%20 == 0 {
 			d.Outcome = Failed
 			for range noise {
 				d.Result += fmt.Sprintf("%x", random.Uint64())

@@ -117,16 +117,14 @@ func (v *view) listNodes(query url.Values, size int) *List[*Node] {
 	l.columns = []string{"Node", "Group", "State", "Outlook"}
 	if onlyWaiting {
 		l.title = "Nodes that are starting, unready or short of devices"
-		l.columns[3] = "Waits for"
+		l.columns[3] = "Why"
 	} else if g, err := v.findGroup(name); err == nil {
 		l.title = "Nodes of group " + g.name
 	}
 	l.row = func(n *Node) []document.Cell {
 		last := document.Cell{Text: n.Summary, Note: n.Trouble}
-		if onlyWaiting && n.State == "Unready" {
-			last = document.Text(n.Trouble)
-		} else if onlyWaiting {
-			last = document.Text(strings.Join(n.Lacks, ", "))
+		if onlyWaiting && (n.Trouble != "" || len(n.Lacks) > 0) {
+			last = document.Text(cmp.Or(n.Trouble, "It waits for "+strings.Join(n.Lacks, ", ")+"."))
 		}
 		return []document.Cell{link("node", n.Name), link("group", n.Group), stateCell(n.State), last}
 	}

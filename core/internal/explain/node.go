@@ -70,11 +70,11 @@ func (n *node) isWaiting() bool {
 }
 
 // ailment is empty unless the node is unready or degraded.
-func (n *node) ailment() string {
+func (v *view) ailment(n *node) string {
 	for _, c := range n.Status.Conditions {
 		if n.State == observed.Unready && c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue {
-			since := cmp.Or(clock(c.LastTransitionTime.Time), "it registered")
-			return strings.TrimSpace("It has not been ready since " + since + ". " + sentence(cmp.Or(c.Message, c.Reason)))
+			since := cmp.Or(c.LastTransitionTime, n.CreationTimestamp)
+			return strings.TrimSpace("It has not been ready for " + span(v.at.Sub(since.Time)) + ". " + sentence(cmp.Or(c.Message, c.Reason)))
 		}
 	}
 	if lacks := lacksOf(n); len(lacks) > 0 && (n.State == observed.Unready || n.Degraded) {
@@ -109,7 +109,7 @@ func (v *view) explainNode(name string) (document.Document, error) {
 
 func (v *view) describeNode(n *node) *Node {
 	d := &Node{Name: n.Name, Time: v.at, State: stateNames[n.State], Reason: int(n.kept.Reason), Lacks: lacksOf(n), UnneededSince: n.since}
-	d.Trouble = n.ailment()
+	d.Trouble = v.ailment(n)
 	if n.Recovering {
 		d.State = "Recovering"
 	} else if n.Degraded {

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -89,9 +90,9 @@ func (f *following) closeOrder(d *Decision, g *group) {
 	case usable >= d.Nodes:
 		d.end(Done, count(d.Nodes, "node")+" became ready.")
 	case unusable > 0:
-		d.end(Failed, fmt.Sprintf("%d of %s became usable. Others are unready or lack devices.", usable, count(d.Nodes, "node")))
+		d.end(Failed, fmt.Sprintf("%d of %s are usable. Others are unready or lack devices.", usable, count(d.Nodes, "node")))
 	default:
-		d.end(Interrupted, fmt.Sprintf("%d of %s became ready, and no more are on their way.", usable, count(d.Nodes, "node")))
+		d.end(Interrupted, fmt.Sprintf("%d of %s are ready, and no more are on their way.", usable, count(d.Nodes, "node")))
 	}
 }
 
@@ -110,6 +111,7 @@ func (f *following) removal(d *Decision) {
 		requested("The cloud has agreed to delete the node.")
 	case ended && isUnanswered(cause):
 		requested("The cloud did not answer: " + withPeriod(cause.Error()))
+	case ended && errors.Is(cause, context.Canceled): // a shutdown, after which the cluster shows what became of the node
 	case ended:
 		d.end(Failed, sentence(cause.Error()))
 		return

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +12,6 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/core/document"
-	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
@@ -82,7 +82,7 @@ func (v *view) findOutlooks() []*outlook {
 		}
 	}
 	for _, class := range v.scaleUp.Unhelped {
-		summary := "No group takes it: " + cmp.Or(report.Summarize(class.Verdicts), "there are none") + "."
+		summary := refusedPrefix + cmp.Or(v.summarize(class.Verdicts), "there are none") + "."
 		for _, remark := range v.needsOf(class.Pods[0].Pod).remarks(class.Verdicts) {
 			summary += " " + remark
 		}
@@ -105,6 +105,27 @@ func (v *view) findOutlooks() []*outlook {
 		}
 	}
 	return all
+}
+
+const refusedPrefix = "No group takes it: "
+
+// summarize names the groups behind each reason.
+func (v *view) summarize(verdicts []scaleup.Verdict) string {
+	groups := map[string][]string{}
+	for _, verdict := range verdicts {
+		for _, reason := range verdict.Reasons {
+			groups[reason] = append(groups[reason], v.byID[verdict.Group.ID()].name)
+		}
+	}
+	var parts []string
+	for _, reason := range slices.Sorted(maps.Keys(groups)) {
+		noun := "groups"
+		if len(groups[reason]) == 1 {
+			noun = "group"
+		}
+		parts = append(parts, fmt.Sprintf("%s (%s %s)", reason, noun, some(groups[reason])))
+	}
+	return strings.Join(parts, "; ")
 }
 
 func (v *view) addPlacement(o *outlook, placement scaleup.Placement) {

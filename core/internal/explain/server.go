@@ -76,10 +76,12 @@ func (v *view) answer(route string, query url.Values) (document.Document, error)
 	switch explain := objects[singular]; {
 	case explain != nil && name != "":
 		d, err := explain(v, name)
-		if gone := v.explainGone(singular, name); err != nil && gone != nil {
+		if err == nil {
+			return d, nil
+		} else if gone := v.explainGone(singular, name); gone != nil {
 			return gone, nil
 		}
-		return d, err
+		return nil, err
 	case list != nil && (name == "" || route == "search"):
 		if err := v.checkGroup(query.Get("group")); err != nil {
 			return nil, err

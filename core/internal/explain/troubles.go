@@ -1,16 +1,20 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/core/document"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/gangs"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
 
 // Trouble is something that an operator should look at.
@@ -76,6 +80,10 @@ func (v *view) groupTroubles() (troubles []Trouble) {
 		if trouble := g.trouble(); trouble != "" && g.max > 0 {
 			troubles = append(troubles, Trouble{"Group " + g.name + " cannot grow", sentence(trouble), link("group", g.id).Link})
 		}
+		if g.unrepaired != nil {
+			detail := "Their machines may still be paid for. The provider answered: " + withPeriod(g.unrepaired.Error())
+			troubles = append(troubles, Trouble{"Group " + g.name + " could not be cleared of failed orders", detail, link("group", g.id).Link})
+		}
 	}
 	return troubles
 }
@@ -88,7 +96,7 @@ func (v *view) nodeTroubles() (troubles []Trouble) {
 			if n := &v.nodes[i]; has(n) && !n.going {
 				names = append(names, n.Name)
 				if len(names) == 1 {
-					detail = n.ailment()
+					detail = v.ailment(n)
 				}
 			}
 		}
@@ -140,12 +148,14 @@ func (v *view) removalTroubles() (troubles []Trouble) {
 func (v *view) podTroubles() (troubles []Trouble) {
 	// A claim is made moments after its pod.
 	const claimTime = time.Minute
-	var refused, unclaimed []*outlook
+	var refused, unclaimed, unscheduled []*outlook
 	for _, o := range v.unbound() {
 		if o.state == "Refused" && o.gang == "" {
 			refused = append(refused, o)
 		} else if o.lacksClaim && v.at.Sub(o.pod.CreationTimestamp.Time) > claimTime {
 			unclaimed = append(unclaimed, o)
+		} else if v.isLeftUnscheduled(o) {
+			unscheduled = append(unscheduled, o)
 		}
 	}
 	add := func(summary string, pods []*outlook) {
@@ -153,7 +163,8 @@ func (v *view) podTroubles() (troubles []Trouble) {
 			return
 		}
 		like := byReason(pods)
-		t := Trouble{summary, "Such as " + nameOf(like[0][0].pod) + ". " + like[0][0].summary, "reasons"}
+		example := like[0][0]
+		t := Trouble{summary, "Such as " + nameOf(example.pod) + ": " + strings.TrimPrefix(example.summary, refusedPrefix), "reasons"}
 		if len(like) == 1 {
 			t.Route = link("pod", nameOf(pods[0].pod)).Link
 		}
@@ -161,12 +172,23 @@ func (v *view) podTroubles() (troubles []Trouble) {
 	}
 	add("No group takes "+count(len(refused), "pod"), refused)
 	add(counted(len(unclaimed), "pod", "waits", "wait")+" for a ResourceClaim", unclaimed)
+	add(counted(len(unscheduled), "pod", "has", "have")+" room, but no node", unscheduled)
 	for _, gang := range v.gangs {
 		if gang.State == gangs.Refused || gang.State == gangs.BackedOff {
 			troubles = append(troubles, Trouble{"Gang " + gangName(gang) + " gets no nodes", gang.Summary, link("gang", gangName(gang)).Link})
 		}
 	}
 	return troubles
+}
+
+// isLeftUnscheduled finds a pod that kube-scheduler goes on refusing although the simulation places it, so that nothing is
+// bought for it. Other schedulers have queues, in which a pod may rightly wait.
+func (v *view) isLeftUnscheduled(o *outlook) bool {
+	const patience = 10 * time.Minute
+	n := v.node(o.node)
+	return o.state == "Fits" && o.gang == "" && n != nil && podkind.Unschedulable(o.pod) &&
+		cmp.Or(o.pod.Spec.SchedulerName, corev1.DefaultSchedulerName) == corev1.DefaultSchedulerName &&
+		v.at.Sub(o.pod.CreationTimestamp.Time) > patience && v.at.Sub(observed.Since(n.Node)) > patience
 }
 
 func (v *view) overrideTroubles() (troubles []Trouble) {
