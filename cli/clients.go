@@ -92,7 +92,7 @@ func connect(ctx context.Context, s clientSettings, fence *fence) (*clients, err
 	}
 	var info apiversion.Info
 	_ = json.Unmarshal(reply, &info) // the version is only for the log
-	klog.FromContext(ctx).Info("Connected", "server", config.Host, "kubernetes", info.GitVersion, "supported", "1.34 to 1.37")
+	klog.FromContext(ctx).Info("Connected", "server", config.Host, "kubernetes", info.GitVersion, "supported", "1.31 to 1.37")
 	return c, nil
 }
 

@@ -70,6 +70,7 @@ func (a *awsAccount) settle() (nodes []*corev1.Node) {
 
 func TestAWSScalesDevicesFromZeroAndBack(t *testing.T) {
 	c := rig.Start(t)
+	c.NeedDRA()
 	account, flags := startAWS(t, c)
 	account.addGroup("gpu", awsGPUType, false)
 	hasNodes := func(n int) func() bool { return func() bool { return len(c.Nodes("gpu")) == n } }

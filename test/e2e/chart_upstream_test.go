@@ -47,7 +47,8 @@ func TestChartGivesUpstreamsValuesUpstreamsNames(t *testing.T) {
 	} {
 		deployment := ofKind[appsv1.Deployment](t, renderForAWS(t, test.values), "Deployment")[0]
 		selector := "app.kubernetes.io/instance=cluster-autoscaler,app.kubernetes.io/name=" + test.selector
-		got := []string{deployment.Name, deployment.Spec.Template.Spec.ServiceAccountName, metav1.FormatLabelSelector(deployment.Spec.Selector)}
+		spec := deployment.Spec
+		got := []string{deployment.Name, spec.Template.Spec.ServiceAccountName, metav1.FormatLabelSelector(spec.Selector)}
 		if want := []string{test.name, test.name, selector}; !slices.Equal(got, want) {
 			t.Errorf("%s: the name, account and selector are %q, want %q", test.values, got, want)
 		}
@@ -65,7 +66,8 @@ func TestChartMonitoringIsWhereUpstreamsIs(t *testing.T) {
 		rendered := renderForAWS(t, "prometheusRule: {enabled: true}", test.values)
 		monitor := ofKind[unstructured.Unstructured](t, rendered, "ServiceMonitor")[0]
 		rule := ofKind[unstructured.Unstructured](t, rendered, "PrometheusRule")[0]
-		if monitor.GetNamespace() != test.namespace || rule.GetNamespace() != test.namespace || monitor.GetLabels()["release"] != test.release {
+		release := monitor.GetLabels()["release"]
+		if monitor.GetNamespace() != test.namespace || rule.GetNamespace() != test.namespace || release != test.release {
 			t.Errorf("%s: got %v, and a rule in %s", test.values, monitor.Object["metadata"], rule.GetNamespace())
 		}
 	}
@@ -87,6 +89,15 @@ prometheusRule: {interval: null}
 serviceMonitor: {relabelings: {}, metricRelabelings: {}}`)
 	if diff := cmp.Diff(renderForAWS(t), got); diff != "" {
 		t.Errorf("manifests (-without +with):\n%s", diff)
+	}
+}
+
+// Under --reuse-values, Helm takes the defaults of the earlier chart in place of this one's.
+func TestChartKeepsTheLivenessProbeWithoutItsOwnDefaults(t *testing.T) {
+	t.Parallel()
+	rendered := renderForAWS(t, "{dryRun: null, livenessProbe: null, readinessProbe: null, grafanaDashboard: null, vpa: null}")
+	if probe := rendered.pod(t).Spec.Containers[0].LivenessProbe; probe == nil || probe.HTTPGet.Path != "/health-check" {
+		t.Errorf("the liveness probe is %v", probe)
 	}
 }
 

@@ -66,6 +66,7 @@ func startVerda(t *testing.T, c *rig.Cluster) (*fakeverda.Server, []string) {
 // This case sets the environment, so it cannot run beside the others.
 func TestVerdaScalesFromZeroAndBack(t *testing.T) {
 	c := rig.Start(t)
+	c.NeedDRA()
 	verda, flags := startVerda(t, c)
 	verda.Set(func(s *fakeverda.Switches) {
 		s.BootTime = 2 * time.Second

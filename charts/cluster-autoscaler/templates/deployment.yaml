@@ -78,8 +78,10 @@ spec:
           ports:
             - name: http
               containerPort: {{ int $settings.port }}
+          {{- /* With --reuse-values from upstream's chart, none of this chart's own values is there. Its liveness probe must stay. */}}
+          {{- $probes := hasKey .Values "dryRun" | ternary .Values (dict "livenessProbe" (dict "timeoutSeconds" 5)) }}
           {{- range $probe := list "livenessProbe" "readinessProbe" }}
-          {{- with get $.Values $probe }}
+          {{- with get $probes $probe }}
           {{ $probe }}:
             httpGet: {path: /health-check, port: http}
             {{- toYaml . | nindent 12 }}
