@@ -66,7 +66,7 @@ func (id identity) credential(options azcore.ClientOptions) (azcore.TokenCredent
 	}
 	content, err := kit.ReadFile(id.certificateFile, maxFileSize)
 	if err != nil {
-		return nil, fmt.Errorf("the client certificate %s: %w", id.certificateFile, err)
+		return nil, fmt.Errorf("the client certificate of aadClientCertPath (ARM_CLIENT_CERT_PATH): %w", err)
 	}
 	chain, key, err := azidentity.ParseCertificates(content, []byte(id.password))
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/conformance"
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/internal/providertest"
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider/kit"
 )
 
@@ -23,7 +24,7 @@ var allWays = []way{sized, marked, counted}
 
 // world is a cloud with one group, "a", which starts with three nodes.
 type world struct {
-	*testing.T
+	*providertest.Case
 	*cloud
 	provider *kit.Provider
 	group    cloudprovider.NodeGroup
@@ -34,7 +35,7 @@ func inEach(t *testing.T, ways []way, test func(*world)) {
 	for _, way := range ways {
 		t.Run(string(way), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				w := &world{T: t, cloud: newCloud(t, way, conformance.Group{Name: "a", Max: 20, Nodes: 3})}
+				w := &world{Case: providertest.New(t, 0), cloud: newCloud(t, way, conformance.Group{Name: "a", Max: 20, Nodes: 3})}
 				w.first = w.Settle("a")
 				w.start()
 				test(w)
@@ -49,24 +50,10 @@ func (w *world) start() {
 	w.group = w.provider.NodeGroup("a")
 }
 
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
-func (w *world) wantError(err error, text string) {
-	w.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		w.Fatalf("got error %v, want one with %q", err, text)
-	}
-}
-
 func (w *world) loop(after time.Duration) {
 	w.Helper()
 	time.Sleep(after)
-	w.must(w.provider.Refresh(w.Context()))
+	w.Must(w.provider.Refresh(w.Context()))
 	synctest.Wait()
 }
 
@@ -74,18 +61,12 @@ func (w *world) increase(n int) error { return w.group.IncreaseSize(w.Context(),
 
 func (w *world) remove(nodes ...*corev1.Node) error { return w.group.DeleteNodes(w.Context(), nodes) }
 
-func (w *world) instances() []cloudprovider.Instance {
-	instances, err := w.group.Instances(w.Context())
-	w.must(err)
-	return instances
-}
+func (w *world) instances() []cloudprovider.Instance { return w.InstancesOf(w.group) }
 
 // want takes the target and a letter for each instance: running, creating, deleting, placeholder or failed.
 func (w *world) want(want string) {
 	w.Helper()
-	target, err := w.group.TargetSize(w.Context())
-	w.must(err)
-	got := fmt.Sprint(target, " ")
+	got := fmt.Sprint(w.TargetOf(w.group), " ")
 	for _, instance := range w.instances() {
 		switch {
 		case instance.Failure != nil:
@@ -128,27 +109,27 @@ func TestAnOrderThatNeverLandsCountsUntilItsLagEnds(t *testing.T) {
 
 func TestAnUnknownWithdrawalHoldsOtherResizesButNoDeletion(t *testing.T) {
 	inEach(t, []way{sized, marked}, func(w *world) {
-		w.must(w.increase(2))
+		w.Must(w.increase(2))
 		w.boot(2)
 		w.dropNextWrites(map[way]int{sized: 1, marked: 3}[w.way])
-		w.wantError(w.group.DecreaseTargetSize(w.Context(), -1), "unknown")
-		w.wantError(w.group.DecreaseTargetSize(w.Context(), -1), "earlier write")
-		w.wantError(w.increase(1), "earlier write")
-		w.must(w.remove(w.first[0]))
+		w.WantError(w.group.DecreaseTargetSize(w.Context(), -1), "unknown")
+		w.WantError(w.group.DecreaseTargetSize(w.Context(), -1), "earlier write")
+		w.WantError(w.increase(1), "earlier write")
+		w.Must(w.remove(w.first[0]))
 		w.loop(time.Second)
 		w.want("3 drrp")
 		w.loop(2 * time.Minute)
 		w.want("4 drrpp")
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 	})
 }
 
 func TestAWithdrawalGoesAsFarAsItMay(t *testing.T) {
 	inEach(t, []way{sized, marked}, func(w *world) {
-		w.must(w.increase(2))
-		w.must(w.group.DecreaseTargetSize(w.Context(), -3))
+		w.Must(w.increase(2))
+		w.Must(w.group.DecreaseTargetSize(w.Context(), -3))
 		w.want("3 rrr")
-		w.wantError(w.group.DecreaseTargetSize(w.Context(), -1), "3 machines exist")
+		w.WantError(w.group.DecreaseTargetSize(w.Context(), -1), "3 machines exist")
 	})
 }
 
@@ -157,8 +138,8 @@ func TestEachUnknownDeletionEndsOnItsOwn(t *testing.T) {
 		var land func()
 		w.dropNextWrites(1)
 		w.InterceptNextWrite(func(apply func()) { land = apply })
-		w.wantError(w.remove(w.first[0]), "unknown")
-		w.wantError(w.remove(w.first[1]), "unknown")
+		w.WantError(w.remove(w.first[0]), "unknown")
+		w.WantError(w.remove(w.first[1]), "unknown")
 		land()
 		w.loop(9 * time.Minute)
 		w.want("1 ddr")
@@ -219,7 +200,7 @@ func TestStaleListingsAndLostRepliesNeverMoveTheTarget(t *testing.T) {
 
 func TestSomeoneElsesResizeIsBelieved(t *testing.T) {
 	inEach(t, []way{sized, marked}, func(w *world) {
-		w.must(w.increase(2))
+		w.Must(w.increase(2))
 		w.pool("a").change(func(s *kit.State) { s.Target = 4 })
 		w.loop(time.Second)
 		w.want("4 rrrp")
@@ -237,7 +218,7 @@ func TestAListingFromBeforeAWriteIsIgnored(t *testing.T) {
 			return groups, err
 		}
 		w.start()
-		meanwhile = func() { w.must(w.remove(w.first[0])) }
+		meanwhile = func() { w.Must(w.remove(w.first[0])) }
 		w.loop(time.Second)
 		w.want("2 drr")
 	})
@@ -246,11 +227,11 @@ func TestAListingFromBeforeAWriteIsIgnored(t *testing.T) {
 func TestAWriteOutlivesAGapInTheListings(t *testing.T) {
 	inEach(t, []way{sized}, func(w *world) {
 		w.dropNextWrites(1)
-		w.wantError(w.remove(w.first[0]), "unknown")
+		w.WantError(w.remove(w.first[0]), "unknown")
 		pools := w.pools
 		w.pools = nil
 		w.loop(time.Second)
-		w.wantError(w.increase(1), "no longer autoscaled")
+		w.WantError(w.increase(1), "no longer autoscaled")
 		w.pools = pools
 		w.loop(time.Second)
 		w.group = w.provider.NodeGroup("a")
@@ -263,7 +244,7 @@ func TestARunningOperationOutlastsTheLagAndItsFailureEndsIt(t *testing.T) {
 		var failure error
 		w.operation = func(context.Context) (bool, error) { return failure != nil, failure }
 		w.refuseNext(nil) // accepted, with no effect so far
-		w.must(w.remove(w.first[0]))
+		w.Must(w.remove(w.first[0]))
 		for range 30 {
 			w.loop(time.Minute)
 			w.want("2 drr")
@@ -282,12 +263,12 @@ func TestAnOrderWhoseOperationFailsShowsUntilItIsDeleted(t *testing.T) {
 			if !takesEffect {
 				w.refuseNext(nil)
 			}
-			w.must(w.increase(1))
+			w.Must(w.increase(1))
 			w.operation = nil
 			w.loop(time.Second)
 			w.loop(time.Hour)
 			w.want("4 rrrf")
-			w.must(w.remove(w.instances()[3].Node()))
+			w.Must(w.remove(w.instances()[3].Node()))
 			w.Settle("a")
 			w.loop(time.Second)
 			w.want("3 rrr")
@@ -298,16 +279,16 @@ func TestAnOrderWhoseOperationFailsShowsUntilItIsDeleted(t *testing.T) {
 func TestAnOrderWhoseOperationFailsSparesAnEarlierOneThatIsLaunching(t *testing.T) {
 	inEach(t, []way{sized, marked}, func(w *world) {
 		w.launching = 2
-		w.must(w.increase(2))
+		w.Must(w.increase(2))
 		w.loop(time.Second)
 		w.operation = func(context.Context) (bool, error) { return true, errSoldOut }
 		w.refuseNext(nil)
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		w.operation = nil
 		w.loop(time.Second)
 		w.loop(time.Minute)
 		w.want("6 rrrppf")
-		w.must(w.remove(w.instances()[5].Node()))
+		w.Must(w.remove(w.instances()[5].Node()))
 		w.loop(time.Second)
 		w.want("5 rrrpp")
 	})
@@ -321,14 +302,14 @@ func TestAHungOperationDoesNotHoldUpTheLoop(t *testing.T) {
 			<-ctx.Done()
 			panic("and it ends badly")
 		}
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		start := time.Now()
 		w.loop(0)
 		w.loop(0)
 		if polls != 1 || time.Since(start) > 0 {
 			w.Errorf("%d polls took %v", polls, time.Since(start))
 		}
-		w.must(w.provider.Close(w.Context()))
+		w.Must(w.provider.Close(w.Context()))
 	})
 }
 
@@ -342,11 +323,11 @@ func TestAFailureAtTheFloorIsDismissedUntilTheNextOrder(t *testing.T) {
 		})
 		w.loop(time.Second)
 		w.want("5 rrrff")
-		w.must(w.group.(cloudprovider.ForceDeleter).ForceDeleteNodes(w.Context(),
+		w.Must(w.group.(cloudprovider.ForceDeleter).ForceDeleteNodes(w.Context(),
 			[]*corev1.Node{w.instances()[3].Node(), w.instances()[4].Node()}))
 		w.loop(time.Hour)
 		w.want("4 rrrp")
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		w.loop(time.Second)
 		w.want("5 rrrff")
 	})
@@ -356,8 +337,8 @@ func TestAForcedDeletionPassesTheMinimum(t *testing.T) {
 	inEach(t, allWays, func(w *world) {
 		w.pool("a").change(func(s *kit.State) { s.Min = 3 })
 		w.loop(time.Second)
-		w.wantError(w.remove(w.first[0]), "minimum")
-		w.must(w.group.(cloudprovider.ForceDeleter).ForceDeleteNodes(w.Context(), w.first[:2]))
+		w.WantError(w.remove(w.first[0]), "minimum")
+		w.Must(w.group.(cloudprovider.ForceDeleter).ForceDeleteNodes(w.Context(), w.first[:2]))
 		w.want("1 ddr")
 	})
 }
@@ -368,7 +349,7 @@ func TestABatchThatIsHalfDeletedHasAnUnknownOutcome(t *testing.T) {
 		w.start()
 		w.intercept(func(apply func() error) error { return apply() })
 		w.refuseNext(kit.Refused(errors.New("forbidden")))
-		w.wantError(w.remove(w.first[:2]...), "unknown")
+		w.WantError(w.remove(w.first[:2]...), "unknown")
 		w.want("2 drr")
 	})
 }
@@ -377,9 +358,9 @@ func TestAMachineNamedLikeANodeIsNotRemovedAsUnregistered(t *testing.T) {
 	inEach(t, allWays, func(w *world) {
 		node := w.first[0].DeepCopy()
 		node.Spec.ProviderID = "k3s://" + node.Name
-		w.must(w.nodes.Update(node))
+		w.Must(w.nodes.Update(node))
 		w.loop(time.Second)
-		w.wantError(w.remove(w.instances()[0].Node()), "may be node "+node.Name)
+		w.WantError(w.remove(w.instances()[0].Node()), "may be node "+node.Name)
 	})
 }
 
@@ -393,7 +374,7 @@ func TestAFailureIsNeverReportedForAMachineWithANode(t *testing.T) {
 
 func TestAMachineThatMerelyLeavesIsNotCalledDeleted(t *testing.T) {
 	inEach(t, []way{sized}, func(w *world) {
-		w.must(w.remove(w.first[0]))
+		w.Must(w.remove(w.first[0]))
 		w.pool("a").change(func(s *kit.State) { s.Machines = s.Machines[2:] })
 		w.loop(time.Second)
 		w.loop(time.Hour)
@@ -409,10 +390,10 @@ func TestAMachineThatMerelyLeavesIsNotCalledDeleted(t *testing.T) {
 func TestADriversRefusalIsAskedAgainBeforeADeletion(t *testing.T) {
 	inEach(t, allWays, func(w *world) {
 		checker := w.group.(cloudprovider.RemovalChecker)
-		w.must(checker.CheckRemoval(w.first[:1]))
+		w.Must(checker.CheckRemoval(w.first[:1]))
 		w.pool("a").veto = errors.New("the zones would drift apart")
-		w.wantError(checker.CheckRemoval(w.first[:1]), "zones")
-		w.wantError(w.remove(w.first[0]), "zones")
+		w.WantError(checker.CheckRemoval(w.first[:1]), "zones")
+		w.WantError(w.remove(w.first[0]), "zones")
 		w.want("3 rrr")
 	})
 }
@@ -425,8 +406,8 @@ func TestNothingIsWrittenInADryRunOrWithoutTheLease(t *testing.T) {
 		} {
 			w.options = options
 			w.start()
-			w.wantError(w.increase(1), cause)
-			w.wantError(w.remove(w.first[0]), cause)
+			w.WantError(w.increase(1), cause)
+			w.WantError(w.remove(w.first[0]), cause)
 			w.want("3 rrr")
 		}
 		if w.writes > 0 {
@@ -457,22 +438,22 @@ func TestAMarkedGroupKeepsItsNodesWhileAnOrderIsUnfilled(t *testing.T) {
 			w.config.ByTaint = byTaint
 			w.start()
 			check := func() error { return w.group.(cloudprovider.RemovalChecker).CheckRemoval(w.first[:2]) }
-			w.must(check())
-			w.must(w.increase(2)) // during the drain
-			w.wantError(w.remove(w.first[:2]...), "would only cancel")
+			w.Must(check())
+			w.Must(w.increase(2)) // during the drain
+			w.WantError(w.remove(w.first[:2]...), "would only cancel")
 			w.launching = 2
 			w.boot(1)
-			w.wantError(check(), "would only cancel")
-			w.wantError(w.remove(w.first[:2]...), "would only cancel")
+			w.WantError(check(), "would only cancel")
+			w.WantError(w.remove(w.first[:2]...), "would only cancel")
 			w.want("5 rrrpp")
 
 			w.dropNextWrites(3)
-			w.wantError(w.group.DecreaseTargetSize(w.Context(), -1), "unknown")
-			w.wantError(w.remove(w.first[:2]...), "would only cancel")
+			w.WantError(w.group.DecreaseTargetSize(w.Context(), -1), "unknown")
+			w.WantError(w.remove(w.first[:2]...), "would only cancel")
 			w.loop(2 * time.Minute)
-			w.must(w.group.DecreaseTargetSize(w.Context(), -1))
-			w.must(check())
-			w.must(w.remove(w.first[:2]...))
+			w.Must(w.group.DecreaseTargetSize(w.Context(), -1))
+			w.Must(check())
+			w.Must(w.remove(w.first[:2]...))
 			w.want("2 ddrp")
 		})
 	}
@@ -480,9 +461,9 @@ func TestAMarkedGroupKeepsItsNodesWhileAnOrderIsUnfilled(t *testing.T) {
 
 func TestAnOrderLetsTheCloudTakeAMarkedMachineFirst(t *testing.T) {
 	inEach(t, []way{marked}, func(w *world) {
-		w.must(w.remove(w.first[0]))
+		w.Must(w.remove(w.first[0]))
 		time.AfterFunc(2*time.Second, func() { w.Settle("a") })
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		if nodes := w.Settle("a"); len(nodes) != 3 || slices.Contains(nodes, w.first[0]) {
 			w.Errorf("%d nodes are left, starting with %s; want a new one in place of %s", len(nodes), nodes[0].Name, w.first[0].Name)
 		}
@@ -493,13 +474,13 @@ func TestMarksSurviveAConflictButNotARefusal(t *testing.T) {
 	inEach(t, []way{marked}, func(w *world) {
 		start := time.Now()
 		w.refuseNext(kit.KubernetesError(apierrors.NewTooManyRequests("busy", 7)))
-		w.must(w.remove(w.first[1]))
+		w.Must(w.remove(w.first[1]))
 		if waited := time.Since(start); waited != 7*time.Second {
 			w.Errorf("the second try came after %v", waited)
 		}
 		w.refuseNext(kit.ErrConflict)
 		w.refuseNext(kit.Refused(errors.New("forbidden")))
-		w.wantError(w.remove(w.first[0]), "forbidden")
+		w.WantError(w.remove(w.first[0]), "forbidden")
 		if marks := w.pool("a").marks; marks[w.first[0].Spec.ProviderID] || !marks[w.first[1].Spec.ProviderID] {
 			w.Errorf("the marks are %v", marks)
 		}
@@ -512,10 +493,10 @@ func TestADeletionThatIsPutOffIsSentAgain(t *testing.T) {
 	inEach(t, []way{counted}, func(w *world) {
 		w.refuseNext(kit.ErrLater)
 		w.refuseNext(kit.ErrLater)
-		w.must(w.remove(w.first[0]))
+		w.Must(w.remove(w.first[0]))
 		w.loop(time.Second)
 		w.want("2 drr")
-		w.must(w.provider.Close(w.Context()))
+		w.Must(w.provider.Close(w.Context()))
 		if left := w.Settle("a"); len(left) != 2 {
 			w.Errorf("%d nodes are left", len(left))
 		}
@@ -524,9 +505,9 @@ func TestADeletionThatIsPutOffIsSentAgain(t *testing.T) {
 
 func TestADeletionThatWasPutOffSparesAMachineThatHasRegistered(t *testing.T) {
 	inEach(t, []way{counted}, func(w *world) {
-		w.must(w.increase(1))
+		w.Must(w.increase(1))
 		w.refuseNext(kit.ErrLater)
-		w.must(w.remove(w.instances()[3].Node()))
+		w.Must(w.remove(w.instances()[3].Node()))
 		w.Settle("a")
 		w.loop(time.Second)
 		w.want("4 rrrr")
@@ -542,14 +523,14 @@ func TestOnlyUnsentOrdersAreWithdrawn(t *testing.T) {
 			<-release
 			return apply()
 		})
-		w.must(w.increase(4))
+		w.Must(w.increase(4))
 		synctest.Wait()
 		w.want("7 rrrcppp")
-		w.wantError(w.group.DecreaseTargetSize(w.Context(), -4), "only 3")
-		w.must(w.group.DecreaseTargetSize(w.Context(), -2))
+		w.WantError(w.group.DecreaseTargetSize(w.Context(), -4), "only 3")
+		w.Must(w.group.DecreaseTargetSize(w.Context(), -2))
 		// Close drops the last unsent one, and waits for the one in flight.
 		time.AfterFunc(time.Second, func() { close(release) })
-		w.must(w.provider.Close(w.Context()))
+		w.Must(w.provider.Close(w.Context()))
 		if got := len(w.Settle("a")); got != 4 {
 			w.Errorf("the cloud has %d nodes, want 4", got)
 		}
@@ -561,7 +542,7 @@ func TestARefusalStopsTheRestOfAnOrder(t *testing.T) {
 		w.config.OrderWait = 0
 		w.start()
 		w.refuseNext(errSoldOut)
-		w.must(w.increase(3))
+		w.Must(w.increase(3))
 		w.loop(time.Hour)
 		w.want("6 rrrfff")
 		if w.writes != 1 {
