@@ -67,6 +67,30 @@ func TestReusedEstimatesChangeNoOrder(t *testing.T) {
 	}
 }
 
+func TestJudgingSizesTogetherChangesNoOrder(t *testing.T) {
+	// jobs adds pods of many sizes. A toleration of its own, which no taint needs, has each judged by itself.
+	jobs := func(seed uint64, apart bool) func(*world) {
+		return func(w *world) {
+			r := rand.New(rand.NewPCG(seed, 2))
+			for i := range 25 {
+				options := []fixture.PodOption{unschedulable, fixture.Labelled("app=job"), []fixture.PodOption{
+					fixture.Selecting(""), fixture.Selecting("zone=0"), fixture.Avoiding(corev1.LabelHostname, "app=job"),
+				}[r.IntN(3)]}
+				if apart {
+					options = append(options, fixture.Tolerating(fmt.Sprint("unused-", i)))
+				}
+				w.put(fixture.Pod(fmt.Sprint("job-", i), fmt.Sprintf("cpu=%d memory=%dGi", 1+r.IntN(18), 1+i*3), options...))
+			}
+		}
+	}
+	for seed := range uint64(20) {
+		together, apart := randomOrders(t, seed, jobs(seed, false)), randomOrders(t, seed, jobs(seed, true))
+		if !slices.Equal(together, apart) {
+			t.Errorf("seed %d: the targets are %v, and %v with each pod judged by itself", seed, together, apart)
+		}
+	}
+}
+
 func TestManyDifferentPodsThatFitNowhereTakeTurns(t *testing.T) {
 	// With this many groups, one loop has time for 250 such classes.
 	pools := []*pool{cpuPool(0)}

@@ -142,7 +142,7 @@ func (s *Snapshot) affinityOf(pod *Pod) *affinity {
 
 func (s *Snapshot) podsByDomain(id string, term fwk.AffinityTerm, selects func(*Pod) bool) podsByDomain {
 	key := term.TopologyKey
-	l := s.layout(key, func(node *corev1.Node) (string, bool) { return labels.Set(node.Labels).Lookup(key) })
+	l := s.layout(key, nil, func(node *corev1.Node) (string, bool) { return labels.Set(node.Labels).Lookup(key) })
 	c := s.counter(key+" "+id, l, term.Selector, selects)
 	return podsByDomain{key: key, domains: c.pods, sum: c.sum}
 }

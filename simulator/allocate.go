@@ -184,6 +184,7 @@ func (d *draState) beginLoop() {
 	d.wasted = 0
 	d.sharedClasses = map[string]bool{}
 	d.deviceParts = map[devicePartKey]devicePart{}
+	clear(d.reader)
 	now := time.Now()
 	for _, r := range d.requests {
 		r.renew(now)

@@ -43,6 +43,7 @@ func (s *Snapshot) indexClaim(claim, entry *resourcev1.ResourceClaim) {
 		}
 		store(node.claims, keyOf(claim), entry)
 		node.spare = nil
+		node.held = nil
 		s.reindex(node)
 	}
 }
@@ -199,13 +200,17 @@ func is(pod *Pod) func(resourcev1.ResourceClaimConsumerReference) bool {
 	return func(consumer resourcev1.ResourceClaimConsumerReference) bool { return consumer.UID == pod.UID }
 }
 
-// Held returns the allocations of the node's own devices, whoever holds them.
+// Held returns the allocations of the node's own devices, whoever holds them. The list must not be modified.
 func (s *Snapshot) Held(node *Node) []devices.Allocation {
-	var held []devices.Allocation
-	for _, claim := range node.claims {
-		held = append(held, s.local(claim)...)
+	if len(node.claims) > 0 && (node.held == nil || node.heldAt != s.dra.sharedVersion) {
+		lists := make([][]devices.Allocation, 0, len(node.claims))
+		for _, claim := range node.claims {
+			lists = append(lists, s.local(claim))
+		}
+		node.held = slices.Clip(slices.Concat(lists...))
+		node.heldAt = s.dra.sharedVersion
 	}
-	return held
+	return node.held
 }
 
 // AllocationHash changes when the allocations in the driver's pools do.

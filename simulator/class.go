@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -16,7 +17,9 @@ import (
 
 // Class is equal for pods that fit exactly the same nodes, whichever controller they belong to.
 type Class struct {
-	key string
+	// key stands for the constraints: all that matters but the size.
+	key  string
+	size size
 	// monotone means that a node which refuses the class goes on refusing it while pods and nodes are only added.
 	monotone bool
 	// local means that the class has no terms or claims that reach beyond its node.
@@ -30,7 +33,14 @@ type Class struct {
 }
 
 // String is the same in every process that sees the same cluster.
-func (c Class) String() string { return digest.Bytes([]byte(c.key)) }
+func (c Class) String() string { return digest.Bytes(fmt.Append(nil, c.key, c.size)) }
+
+// AnySize is equal for classes that differ only in CPU and memory. A node gives the same answer to those of them
+// for which it lacks the same of the two.
+func (c Class) AnySize() Class {
+	c.size = size{}
+	return c
+}
 
 // Monotone is false where adding pods or nodes elsewhere can turn a refusal into a fit.
 func (c Class) Monotone() bool { return c.monotone }
@@ -43,7 +53,7 @@ func (c Class) Local() bool { return c.local }
 func (s *Snapshot) ClassOf(pod *Pod) (class Class) {
 	defer s.guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() { class = Class{key: string(pod.UID)} })
 	volumes := s.volumeNeedsOf(pod)
-	class = Class{key: s.specKey(pod) + volumes.key, contested: volumes.contested}
+	class = Class{key: s.specKey(pod) + volumes.key, size: pod.size(), contested: volumes.contested}
 	class.monotone = pod.monotone && !s.scheduler.spreadsByDefault
 	class.competes = volumes.contested || volumes.scarce
 	class.local = class.monotone && !HasCrossNodeAntiAffinity(pod.Pod) && !class.competes
@@ -98,7 +108,7 @@ func keysOf(selector *metav1.LabelSelector) []string {
 	return keys
 }
 
-// specKey stands for all that the plugins read of a pod, apart from its claims of devices and volumes.
+// specKey stands for all that the plugins read of a pod, apart from its size and its claims of devices and volumes.
 func (s *Snapshot) specKey(pod *Pod) string {
 	if pod.specKey != "" && pod.keyedAt == len(s.antiAffinityLabels) {
 		return pod.specKey
@@ -110,13 +120,17 @@ func (s *Snapshot) specKey(pod *Pod) string {
 	}
 	essence.Spec.NodeName = pod.Spec.NodeName
 	essence.Spec.ResourceClaims = nil
+	if s.scheduler.checksSizeAlone && pod.absurd == "" {
+		dropSizes(essence.Spec.InitContainers)
+		dropSizes(essence.Spec.Containers)
+	}
 	if owner := metav1.GetControllerOfNoCopy(pod); s.scheduler.spreadsByDefault && owner != nil {
 		essence.UID = owner.UID
 	}
 	for _, volume := range pod.Spec.Volumes {
 		if volume.PersistentVolumeClaim != nil || volume.Ephemeral != nil {
 			essence.Spec.Volumes = append(essence.Spec.Volumes, corev1.Volume{})
-		} else if !isNodeLocal(volume) {
+		} else if !isNodeLocal(&volume) {
 			essence.Spec.Volumes = append(essence.Spec.Volumes, volume)
 		}
 	}
@@ -124,6 +138,22 @@ func (s *Snapshot) specKey(pod *Pod) string {
 	pod.keyedAt = len(s.antiAffinityLabels)
 	pod.monotone = !dependsOnNeighbours(pod.Pod)
 	return pod.specKey
+}
+
+func dropSizes(containers []corev1.Container) {
+	rest := func(list corev1.ResourceList) (kept corev1.ResourceList) {
+		for name, amount := range list {
+			if name != corev1.ResourceCPU && name != corev1.ResourceMemory {
+				kept = merged(kept, corev1.ResourceList{name: amount})
+			}
+		}
+		return kept
+	}
+	for i := range containers {
+		resources := &containers[i].Resources
+		resources.Requests = rest(resources.Requests)
+		resources.Limits = rest(resources.Limits)
+	}
 }
 
 // readLabels leaves out the labels that no selector reads when the pod is placed, such as its own name or index.
@@ -149,12 +179,8 @@ func fingerprint(object interface{ Marshal() ([]byte, error) }) string {
 }
 
 // isNodeLocal reports whether no Filter plugin reads the volume.
-func isNodeLocal(v corev1.Volume) bool {
+func isNodeLocal(v *corev1.Volume) bool {
 	return v.Projected != nil || v.Secret != nil || v.ConfigMap != nil || v.DownwardAPI != nil || v.EmptyDir != nil || v.HostPath != nil
-}
-
-func readsStorage(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return !isNodeLocal(v) })
 }
 
 func dependsOnNeighbours(pod *corev1.Pod) bool {

@@ -69,6 +69,11 @@ func (d *draState) layoutOf(node *Node) *deviceLayout {
 		return cmp.Or(cmp.Compare(a.Spec.Driver, b.Spec.Driver), cmp.Compare(a.Spec.Pool.Name, b.Spec.Pool.Name),
 			cmp.Compare(b.Spec.Pool.Generation, a.Spec.Pool.Generation))
 	})
+	count := 0
+	for _, slice := range l.slices {
+		count += len(slice.Spec.Devices)
+	}
+	l.devices = make([]layoutDevice, 0, count)
 	attributes := attributeHasher{firstSeen: map[[2]string]uint64{}, values: map[string]uint64{}}
 	isElsewhere := func(slice *resourcev1.ResourceSlice) bool { return nodeOf(slice) != node.name }
 	var newest int64
@@ -123,7 +128,9 @@ func (d *draState) hashDevice(device *resourcev1.Device) uint64 {
 	rest.Attributes = nil
 	rest.Capacity = nil
 	rest.ConsumesCounters = nil
-	return mix(part.hash, hashProto(&rest))
+	data := append(make([]byte, 0, 128), make([]byte, rest.Size())...)
+	_, _ = rest.MarshalToSizedBuffer(data) // generated code that cannot fail; hashProto would move the copy to the heap
+	return mix(part.hash, maphash.Bytes(seed, data))
 }
 
 // attributeHasher takes in one node's devices, in order.
@@ -138,7 +145,7 @@ func (h *attributeHasher) add(device *resourcev1.Device) (sum uint64) {
 	h.devices++
 	for qualified, attribute := range device.Attributes {
 		if attribute.StringValue == nil {
-			sum += mix(hashOf(qualified), hashProto(&attribute))
+			sum += mix(hashOf(qualified), hashProto(new(attribute)))
 			continue
 		}
 		name := string(qualified[strings.LastIndexByte(string(qualified), '/')+1:])

@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,13 +15,16 @@ import (
 type domainCounts struct {
 	counters map[string]*counter
 	layouts  map[string]*layout
-	indexes  []labelIndex
+	// layoutsByLabels finds those in which a node may have a domain.
+	layoutsByLabels topologyIndex[*layout]
+	indexes         []labelIndex
 	// unindexed counters require no label value, and so must see every pod.
 	unindexed []*counter
 }
 
 // layout says which domain a node belongs to, and how many nodes each domain has.
 type layout struct {
+	id       string
 	domainOf func(*corev1.Node) (string, bool)
 	nodes    map[string]int
 }
@@ -54,7 +58,7 @@ func newDomainCounts() domainCounts {
 
 // countNode follows a node that joins the simulation, for a delta of 1, or leaves it, for -1.
 func (c *domainCounts) countNode(node *Node, delta int) {
-	for _, l := range c.layouts {
+	for _, l := range c.layoutsByLabels.near(node.Object()) {
 		l.count(node, delta)
 	}
 }
@@ -133,14 +137,16 @@ func (x labelIndex) count(node *Node, pod *Pod, delta int) *bucket {
 }
 
 // layout returns the layout with this id, which must stand for all that domainOf depends on.
-func (s *Snapshot) layout(id string, domainOf func(*corev1.Node) (string, bool)) *layout {
+// A node has no domain without the required labels.
+func (s *Snapshot) layout(id string, required labels.Set, domainOf func(*corev1.Node) (string, bool)) *layout {
 	l := s.domainCounts.layouts[id]
 	if l == nil {
-		l = &layout{domainOf: domainOf, nodes: map[string]int{}}
+		l = &layout{id: id, domainOf: domainOf, nodes: map[string]int{}}
 		for _, node := range s.nodes {
 			l.count(node, 1)
 		}
 		s.domainCounts.layouts[id] = l
+		s.domainCounts.layoutsByLabels.set(required, l, true, func(a, b *layout) int { return cmp.Compare(a.id, b.id) })
 	}
 	return l
 }

@@ -79,6 +79,9 @@ func (s *Snapshot) subscribe(sources Sources) error {
 		follow(&s.feed, storage.StorageClasses().Informer(), s.volumes.syncClass),
 		follow(&s.feed, storage.CSIStorageCapacities().Informer(), s.volumes.syncCapacity),
 	}
+	if !sources.WithoutVolumeAttachments {
+		errs = append(errs, follow(&s.feed, storage.VolumeAttachments().Informer(), s.volumes.syncAttachment))
+	}
 	if sources.DRA {
 		errs = append(errs,
 			follow(&s.feed, resource.DeviceClasses().Informer(), s.dra.syncClass),
@@ -121,7 +124,9 @@ func (s *Snapshot) syncPod(key types.NamespacedName, object *corev1.Pod) {
 	s.pods[key] = pod
 	s.volumes.countUser(object, 1)
 	if name := s.occupiedNode(object); name != "" {
-		s.attach(s.entry(name), pod)
+		node := s.entry(name)
+		i, _ := slices.BinarySearchFunc(node.pods, pod, ComparePods)
+		s.attach(node, pod, i)
 	} else {
 		s.unplaced[key] = pod
 	}

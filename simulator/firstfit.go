@@ -2,35 +2,56 @@ package simulator
 
 import (
 	"context"
+	"math/bits"
 	"slices"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 )
 
-// FirstFit places pods on the first node of a list that takes them, and skips the nodes that have refused a class for good.
-// It is valid only while no pod leaves those nodes.
+// blockSize is how many nodes of a list are passed over at once.
+const blockSize = 64
+
+// FirstFit places pods on the first node of a list that takes them. It skips the blocks of nodes that are too full for a pod,
+// and the nodes that have refused one with the same constraints. It is valid only while no pod leaves those nodes.
 type FirstFit struct {
 	snapshot *Snapshot
 	nodes    []*Node
-	refused  map[Class]refusals
+	// roomiest holds, for each complete block, the rooms that no other node of it surpassed when it was last measured.
+	roomiest [][]measuredRoom
+	// cursors count the blocks at the start of the list that have refused a class for good.
+	cursors map[Class]int
+	// refused is keyed by classes of any size.
+	refused map[Class]*refusals
 }
 
-// refusals are the places in a list of the nodes that have refused a class for good.
+type measuredRoom struct {
+	size
+	index int
+}
+
+// refusals have a bit for each node of a block.
 type refusals struct {
-	// head counts those at the start of the list. beyond has a bit for each of the others.
-	head   int
-	beyond []uint64
+	final []uint64
+	// forNow are for the sake of pods elsewhere, and hold while the surroundings are these.
+	forNow       []uint64
+	surroundings uint64
 }
-
-func (r refusals) has(i int) bool { return i/64 < len(r.beyond) && r.beyond[i/64]&(1<<(i%64)) != 0 }
 
 // NewFirstFit starts a search over these nodes.
 func (s *Snapshot) NewFirstFit(nodes []*Node) *FirstFit {
-	return &FirstFit{snapshot: s, nodes: slices.Clone(nodes), refused: map[Class]refusals{}}
+	return &FirstFit{
+		snapshot: s, nodes: slices.Clone(nodes), roomiest: make([][]measuredRoom, len(nodes)/blockSize),
+		cursors: map[Class]int{}, refused: map[Class]*refusals{},
+	}
 }
 
 // Add appends a node to the list.
-func (f *FirstFit) Add(node *Node) { f.nodes = append(f.nodes, node) }
+func (f *FirstFit) Add(node *Node) {
+	f.nodes = append(f.nodes, node)
+	if len(f.nodes)%blockSize == 0 {
+		f.roomiest = append(f.roomiest, nil)
+	}
+}
 
 // Exclude takes a node out of the search until the next rollback. Pods may then leave it.
 func (f *FirstFit) Exclude(node *Node) {
@@ -40,69 +61,186 @@ func (f *FirstFit) Exclude(node *Node) {
 	}
 }
 
+// scan is one pod's way through a list.
+type scan struct {
+	*FirstFit
+	*preparation
+	*refusals
+	pod   *Pod
+	class Class
+	need  size
+	wants *podDevices
+	// volumeLabels are the keys and values that the pod's volumes require of a node.
+	volumeLabels [][2]string
+	// filtered is nil until a node has passed the cheap checks.
+	filtered *preFiltered
+}
+
 // Place returns the node that took the pod, or nil. A rollback of the placement also rolls the search back.
 func (f *FirstFit) Place(ctx context.Context, pod *Pod, class Class) (chosen *Node) {
-	s, old := f.snapshot, f.refused[class]
-	if old.head == len(f.nodes) {
-		return nil
-	}
+	s, start := f.snapshot, f.cursors[class]
 	before := s.Mark()
 	defer s.guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() { s.abortPlacement(before) })
-	p, wants := s.prepare(ctx, pod), s.devicesOf(pod)
-	if !p.status.IsSuccess() || wants != nil && wants.isSetAside() {
-		return nil
-	}
-	need, refused, copied := p.demand, old, false
-	need.devices = wants.least()
-	for i := old.head; i < len(f.nodes) && chosen == nil; i++ {
-		node := f.nodes[i]
-		cheap := node == nil || old.has(i) || need.exceeds(node)
-		placed, final := false, true
-		if !cheap {
-			placed, final = s.try(ctx, p, pod, wants, class, node)
-		}
-		switch {
-		case placed:
-			chosen = node
-		case final && refused.head == i:
-			refused.head++
-		case final && !cheap:
-			if !copied {
-				refused.beyond = make([]uint64, len(f.nodes)/64+1)
-				copy(refused.beyond, old.beyond)
-				copied = true
+	c, cursor := scan{FirstFit: f, pod: pod, class: class, need: s.leastSize(pod)}, start
+	for block := start; block*blockSize < len(f.nodes) && chosen == nil; block++ {
+		final := true
+		if f.hasRoom(block, c.need) {
+			if c.preparation == nil {
+				c.begin()
 			}
-			refused.beyond[i/64] |= 1 << (i % 64)
+			if c.wants != nil && c.wants.isSetAside() || c.filtered != nil && !c.filtered.status.IsSuccess() {
+				break
+			}
+			chosen, final = c.tryBlock(ctx, block)
+		}
+		if final && cursor == block && block < len(f.roomiest) {
+			cursor++
 		}
 	}
-	if copied || refused.head > old.head {
-		f.refused[class] = refused
-		s.onRollback(func() { f.refused[class] = old })
+	if cursor > start {
+		f.cursors[class] = cursor
+		s.onRollback(func() { f.cursors[class] = start })
 	}
 	return chosen
 }
 
-// try is Place with the cheap checks first. A refusal is final if only a pod that leaves the node could lift it.
-func (s *Snapshot) try(ctx context.Context, p *preparation, pod *Pod, wants *podDevices, class Class, node *Node) (placed, final bool) {
-	if selected, _ := p.required.Match(node.Object()); !selected {
-		return false, true
-	}
-	for _, affinity := range p.volumeAffinities {
-		if reaches, _ := affinity.Match(node.Object()); !reaches {
-			return false, true
+// HasRoom is false if no node has the CPU and memory for the pod.
+func (f *FirstFit) HasRoom(pod *Pod) bool {
+	need := f.snapshot.leastSize(pod)
+	for block := range f.roomiest {
+		if f.hasRoom(block, need) {
+			return true
 		}
 	}
-	if status, local := p.neighbourRefusal(node.Object()); status != nil {
-		return false, local
+	return slices.ContainsFunc(f.nodes[len(f.roomiest)*blockSize:], func(node *Node) bool { return node != nil && node.room.holds(need) })
+}
+
+// hasRoom is false if no node of the block has that much CPU and memory left.
+func (f *FirstFit) hasRoom(block int, need size) bool {
+	if block == len(f.roomiest) {
+		return true
 	}
-	if wants != nil && s.knownToRefuse(wants, node) {
-		return false, !class.sharesClaims
+	outdated := f.roomiest[block] == nil
+	for _, was := range f.roomiest[block] {
+		if !was.holds(need) {
+			continue
+		}
+		if node := f.nodes[was.index]; node != nil && node.room.holds(need) {
+			return true
+		}
+		outdated = true
 	}
-	if !s.filter(p, pod, node).IsSuccess() {
-		return false, p.counted && !class.contested
+	if outdated {
+		f.measure(block)
 	}
-	if !s.admit(ctx, pod, wants, node).IsSuccess() {
-		return false, !class.sharesClaims && wants.ownOnly
+	return outdated && f.hasRoom(block, need)
+}
+
+func (f *FirstFit) measure(block int) {
+	old, rooms := f.roomiest[block], make([]measuredRoom, 0, 4)
+	for i := block * blockSize; i < (block+1)*blockSize; i++ {
+		node := f.nodes[i]
+		if node == nil || slices.ContainsFunc(rooms, func(r measuredRoom) bool { return r.holds(node.room.size) }) {
+			continue
+		}
+		rooms = slices.DeleteFunc(rooms, func(r measuredRoom) bool { return node.room.holds(r.size) })
+		rooms = append(rooms, measuredRoom{node.room.size, i})
 	}
-	return true, false
+	f.roomiest[block] = rooms
+	f.snapshot.onRollback(func() { f.roomiest[block] = old })
+}
+
+func (c *scan) begin() {
+	c.preparation = c.snapshot.prepare(c.pod)
+	c.wants = c.snapshot.devicesOf(c.pod)
+	if c.pod.attachable > 0 && c.snapshot.scheduler.checksVolumes {
+		c.volumeLabels = c.snapshot.volumes.requiredBy(c.pod.Pod)
+	}
+	c.refusals = c.refused[c.class.AnySize()]
+	if c.refusals == nil {
+		c.refusals = &refusals{}
+		c.refused[c.class.AnySize()] = c.refusals
+	}
+	for len(c.final) <= len(c.roomiest) {
+		c.final = append(c.final, 0)
+		c.forNow = append(c.forNow, 0)
+	}
+	if now := c.sumOfCounts(); now != c.surroundings {
+		c.surroundings = now
+		clear(c.forNow)
+	}
+}
+
+// tryBlock also reports whether all of the block's nodes have refused the pod for good.
+func (c *scan) tryBlock(ctx context.Context, block int) (chosen *Node, final bool) {
+	r, nodes := c.refusals, c.nodes[block*blockSize:min((block+1)*blockSize, len(c.nodes))]
+	old, devices := r.final[block], c.wants.least()
+	final = r.forNow[block] == 0
+	for left := (1<<len(nodes) - 1) &^ (old | r.forNow[block]); left != 0 && chosen == nil; left &= left - 1 {
+		i := bits.TrailingZeros64(left)
+		if nodes[i] == nil || !nodes[i].room.holds(c.need) {
+			continue
+		}
+		outcome := c.try(ctx, nodes[i], devices)
+		switch outcome {
+		case placed:
+			chosen = nodes[i]
+		case refusedForGood:
+			r.final[block] |= 1 << i
+		case refusedForNow:
+			r.forNow[block] |= 1 << i
+		}
+		final = final && outcome == refusedForGood
+	}
+	if r.final[block] != old {
+		c.snapshot.onRollback(func() { r.final[block] = old })
+	}
+	return chosen, final
+}
+
+type outcome int
+
+const (
+	placed outcome = iota
+	// refusedForGood holds until a pod leaves the node.
+	refusedForGood
+	// refusedForNow holds while the counts of pods in each domain stay as they are.
+	refusedForNow
+	refusedOnce
+)
+
+// try is Place with the cheap checks first, on a node that has the CPU and memory.
+func (c *scan) try(ctx context.Context, node *Node, devices int64) outcome {
+	refused := func(final bool) outcome {
+		if final {
+			return refusedForGood
+		}
+		return refusedOnce
+	}
+	s := c.snapshot
+	if c.demand.exceeds(node) || devices > 0 && devices > node.spareDevices() {
+		return refusedForGood
+	}
+	lacks := func(label [2]string) bool { return node.Object().Labels[label[0]] != label[1] }
+	if selected, _ := c.required.Match(node.Object()); !selected || slices.ContainsFunc(c.volumeLabels, lacks) {
+		return refusedForGood
+	}
+	if status, local := c.neighbourRefusal(node.Object()); local {
+		return refusedForGood
+	} else if status != nil {
+		return refusedForNow
+	}
+	if c.wants != nil && s.knownToRefuse(c.wants, node) {
+		return refused(!c.class.sharesClaims)
+	}
+	if c.filtered == nil {
+		c.filtered = s.preFilter(ctx, c.preparation, c.pod)
+	}
+	if !s.filter(c.filtered, c.pod, node).IsSuccess() {
+		return refused(c.counted && !c.class.contested && c.filtered.status.IsSuccess())
+	}
+	if !s.admit(ctx, c.pod, c.wants, node).IsSuccess() {
+		return refused(!c.class.sharesClaims && c.wants.ownOnly && !c.wants.isSetAside())
+	}
+	return placed
 }

@@ -2,7 +2,6 @@ package simulator
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,8 +29,8 @@ func (s *Snapshot) Place(ctx context.Context, pod *Pod, node *Node) (refusal *Re
 		s.abortPlacement(before)
 		refusal = &Refusal{Reasons: []string{contain.ErrPanic.Error()}}
 	})
-	p := s.prepare(ctx, pod)
-	status := s.filter(p, pod, node)
+	p := s.prepare(pod)
+	status := s.filter(s.preFilter(ctx, p, pod), pod, node)
 	if !status.IsSuccess() {
 		return &Refusal{Reasons: status.Reasons(), Final: p.counted}
 	}
@@ -51,59 +50,68 @@ func (s *Snapshot) abortPlacement(before Mark) {
 	clear(s.prepared)
 }
 
-// preparation is the work that does not depend on the node. Like pods share it until the next Sync.
+// preparation is the work that does not depend on the node. Pods with the same constraints share it until the next Sync.
 type preparation struct {
 	demand demand
 	// required spares the plugins the nodes that the pod does not select.
 	required nodeaffinity.RequiredNodeAffinity
-	// volumeAffinities spare them the nodes that cannot reach the pod's volumes.
-	volumeAffinities []*nodeaffinity.LazyErrorNodeSelector
 	// spreads and affinity take the place of their plugins if counted is set.
 	counted  bool
 	spreads  []spread
 	affinity *affinity
-	// reusable means that the plugins read nothing but the pod and the node, so that their state stays true.
-	reusable bool
+	// bySize is nil unless the plugins read nothing but the pod and the node, so that their state stays true.
+	bySize map[size]*preFiltered
+}
+
+// preFiltered is what the PreFilter plugins made of a pod.
+type preFiltered struct {
 	state    *framework.CycleState
 	eligible *fwk.PreFilterResult
 	status   *fwk.Status
 }
 
-func (s *Snapshot) prepare(ctx context.Context, pod *Pod) *preparation {
+func (s *Snapshot) prepare(pod *Pod) *preparation {
 	key := s.specKey(pod)
-	p := s.prepared[key]
-	if p == nil {
-		p = &preparation{demand: s.demandOf(pod)}
-		if s.scheduler.checksSelectors {
-			p.required = nodeaffinity.GetRequiredNodeAffinity(pod.Pod)
-		}
-		if s.scheduler.countsDomains && !pod.malformed {
-			if spreads, err := s.spreadsOf(pod); err == nil {
-				p.spreads = spreads
-				p.counted = true
-				p.affinity = s.affinityOf(pod)
-			}
-		}
-		p.reusable = p.counted && !readsStorage(pod.Pod)
-		s.prepared[key] = p
+	if p := s.prepared[key]; p != nil {
+		return p
 	}
-	if p.state == nil || !p.reusable {
-		p.state = framework.NewCycleState()
-		if s.scheduler.checksVolumes {
-			p.volumeAffinities = s.volumes.volumeAffinities(pod.Pod)
-		}
-		s.scheduler.counted = p.counted
-		p.eligible, p.status, _ = s.scheduler.filters.RunPreFilterPlugins(quiet(ctx), p.state, pod.Pod)
-		if pod.absurd != "" {
-			p.status = fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "its request of "+string(pod.absurd)+" is negative or too large")
+	p := &preparation{demand: s.demandOf(pod)}
+	if s.scheduler.checksSelectors {
+		p.required = nodeaffinity.GetRequiredNodeAffinity(pod.Pod)
+	}
+	if s.scheduler.countsDomains && !pod.malformed {
+		if spreads, err := s.spreadsOf(pod); err == nil {
+			p.spreads = spreads
+			p.counted = true
+			p.affinity = s.affinityOf(pod)
 		}
 	}
+	if p.counted && pod.attachable == 0 {
+		p.bySize = map[size]*preFiltered{}
+	}
+	s.prepared[key] = p
 	return p
+}
+
+func (s *Snapshot) preFilter(ctx context.Context, p *preparation, pod *Pod) *preFiltered {
+	if f := p.bySize[pod.size()]; f != nil {
+		return f
+	}
+	f := &preFiltered{state: framework.NewCycleState()}
+	s.scheduler.counted = p.counted
+	f.eligible, f.status, _ = s.scheduler.filters.RunPreFilterPlugins(quiet(ctx), f.state, pod.Pod)
+	if pod.absurd != "" {
+		f.status = fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "its request of "+string(pod.absurd)+" is negative or too large")
+	}
+	if p.bySize != nil {
+		p.bySize[pod.size()] = f
+	}
+	return f
 }
 
 var notEligible = fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "node(s) didn't satisfy the pod's node or volume affinity")
 
-func (s *Snapshot) filter(p *preparation, pod *Pod, node *Node) *fwk.Status {
+func (s *Snapshot) filter(p *preFiltered, pod *Pod, node *Node) *fwk.Status {
 	switch {
 	case !p.status.IsSuccess():
 		return p.status
@@ -139,21 +147,25 @@ func (s *Snapshot) admit(ctx context.Context, pod *Pod, wants *podDevices, node 
 }
 
 // Surroundings stands for all that the pods and nodes elsewhere mean to the class. It returns false if that is not known.
-func (s *Snapshot) Surroundings(ctx context.Context, pod *Pod, class Class) (sum uint64, known bool) {
-	p := s.prepared[pod.specKey]
-	if p == nil {
-		defer s.guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() { s.abortPlacement(s.Mark()) })
-		p = s.prepare(ctx, pod)
-	}
-	if !p.counted || class.competes {
-		return 0, false
+func (s *Snapshot) Surroundings(pod *Pod, class Class) (sum uint64, known bool) {
+	defer s.guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() { s.abortPlacement(s.Mark()) })
+	p := s.prepare(pod)
+	return p.sumOfCounts(), p.counted && !class.competes
+}
+
+// sumOfCounts stands for all that neighbourRefusal reads besides the node.
+func (p *preparation) sumOfCounts() (sum uint64) {
+	if !p.counted {
+		return 0
 	}
 	for _, constraint := range p.spreads {
 		sum = mix(sum, *constraint.sum+uint64(len(constraint.nodes)))
 	}
 	p.affinity.catchUp()
-	for _, counts := range slices.Concat(p.affinity.requires, p.affinity.avoids, p.affinity.avoidedBy) {
-		sum = mix(sum, *counts.sum)
+	for _, terms := range [][]podsByDomain{p.affinity.requires, p.affinity.avoids, p.affinity.avoidedBy} {
+		for _, counts := range terms {
+			sum = mix(sum, *counts.sum)
+		}
 	}
-	return sum, true
+	return sum
 }

@@ -156,7 +156,7 @@ func (c *cluster) changeNode(exists bool) {
 	node := c.node(c.nodeName())
 	c.set(node, exists)
 	c.set(&storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: node.Name}, Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{
-		{Name: diskDriver, Allocatable: &storagev1.VolumeNodeResources{Count: new(int32(1))}},
+		{Name: diskDriver, Allocatable: &storagev1.VolumeNodeResources{Count: new(pick[int32](c, 1, 1, 2, 4))}},
 	}}}, c.sometimes(2))
 	c.generation++
 	for _, slice := range pick(c, nil, fixture.GPUs(node.Name, 2), fixture.GPUs(node.Name, 3),
@@ -298,7 +298,7 @@ func (c *cluster) whatIf(s *Snapshot) {
 	marks, waiting := []Mark{s.Mark()}, slices.SortedFunc(s.Unplaced(), ComparePods)
 	s.AddNode(c.ctx, template)
 	for _, pod := range waiting {
-		s.prepare(c.ctx, pod) // so that there are counters for what follows to keep true
+		s.prepare(pod) // so that there are counters for what follows to keep true
 	}
 	for _, pod := range waiting[len(waiting)/2:] {
 		switch node := pick(c, s.Nodes()...); c.IntN(6) {

@@ -9,6 +9,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
+	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 	schedulerutil "k8s.io/kubernetes/pkg/scheduler/util"
 
@@ -17,32 +18,44 @@ import (
 
 // Node is a real or simulated node with everything on it. What its methods return must not be modified.
 type Node struct {
-	room room
-	name string
+	room    room
+	name    string
+	version int
 	// addedAt is the mark just after a simulated node was added, and 0 for a real one.
 	addedAt Mark
 	info    *framework.NodeInfo
 	pods    []*Pod
 	csi     *storagev1.CSINode
+	// attachable counts its pods' volumes that may come under a limit.
+	attachable int
 	// expectedStorage is set on a node that has yet to publish its storage capacity.
 	expectedStorage *Storage
 
 	slices []*resourcev1.ResourceSlice
 	// claims are those allocated to this node alone.
 	claims map[types.NamespacedName]*resourcev1.ResourceClaim
+	// reader is the snapshot's.
+	reader devices.Reader
 	// inventory, spare and layout are derived on first use.
 	inventory *devices.Inventory
 	spare     *int64
 	layout    *deviceLayout
+	// held is derived likewise, at this version of the shared slices.
+	held   []devices.Allocation
+	heldAt int
 }
 
 // Name returns the node's name.
 func (n *Node) Name() string { return n.name }
 
+// Version changes with the node's object, pods, devices and claims. No two nodes have the same.
+func (n *Node) Version() int { return n.version }
+
 // Object returns the Node object as the simulation has it.
 func (n *Node) Object() *corev1.Node { return n.info.Node() }
 
-// Pods lists the pods that take room on the node, by namespace and name. The list is valid until they change.
+// Pods lists the pods that take room on the node, by namespace and name, and then those placed since the last Sync.
+// The list is valid until they change.
 func (n *Node) Pods() []*Pod { return n.pods }
 
 // CSIDrivers lists the storage drivers that have registered on the node.
@@ -56,7 +69,7 @@ func (n *Node) CSIDrivers() []storagev1.CSINodeDriver {
 // Devices returns the DRA devices that the node alone publishes.
 func (n *Node) Devices() devices.Inventory {
 	if n.inventory == nil {
-		n.inventory = new(devices.FromSlices(n.slices))
+		n.inventory = new(n.reader.Read(n.slices))
 	}
 	return *n.inventory
 }
@@ -65,7 +78,7 @@ func (n *Node) Devices() devices.Inventory {
 func (s *Snapshot) entry(name string) *Node {
 	node := s.byName[name]
 	if node == nil {
-		node = &Node{name: name, info: framework.NewNodeInfo()}
+		node = &Node{name: name, info: framework.NewNodeInfo(), reader: s.dra.reader}
 		s.byName[name] = node
 	}
 	return node
@@ -73,28 +86,40 @@ func (s *Snapshot) entry(name string) *Node {
 
 // reindex follows any change of a node, and drops a record that holds nothing.
 func (s *Snapshot) reindex(node *Node) {
+	s.changes++
+	node.version = s.changes
 	node.measureRoom()
 	if node.Object() == nil && len(node.pods)+len(node.slices)+len(node.claims) == 0 && node.csi == nil {
 		delete(s.byName, node.name)
 	}
 }
 
-func (s *Snapshot) attach(node *Node, pod *Pod) {
-	i, _ := slices.BinarySearchFunc(node.pods, pod, ComparePods)
+// attach puts the pod at this place in the node's list.
+func (s *Snapshot) attach(node *Node, pod *Pod, i int) {
 	node.pods = slices.Insert(node.pods, i, pod)
 	node.info.AddPodInfo(pod.info)
+	node.attachable += pod.attachable
 	s.countPod(node, pod, 1)
 	s.reindex(node)
 }
 
-func (s *Snapshot) unlist(node *Node, pod *Pod) {
+// unlist returns the place that the pod had.
+func (s *Snapshot) unlist(node *Node, pod *Pod) int {
 	i := slices.Index(node.pods, pod)
 	node.pods = slices.Delete(node.pods, i, i+1)
 	s.countPod(node, pod, -1)
+	return i
 }
 
-func (s *Snapshot) detach(node *Node, pod *Pod) {
-	s.unlist(node, pod)
+// detach returns the place that the pod had.
+func (s *Snapshot) detach(node *Node, pod *Pod) int {
+	place := s.unlist(node, pod)
+	node.attachable -= pod.attachable
+	delete(s.volumes.strays, node)
+	// RemovePod reads each object until it finds the pod.
+	infos := node.info.Pods
+	i := slices.IndexFunc(infos, func(info fwk.PodInfo) bool { return info.(*framework.PodInfo) == pod.info })
+	infos[0], infos[i] = infos[i], infos[0]
 	ports := node.info.UsedPorts.Len()
 	// The only error is a pod that is not on the node, which the lines above rule out.
 	_ = node.info.RemovePod(klog.Background(), pod.Pod)
@@ -107,9 +132,13 @@ func (s *Snapshot) detach(node *Node, pod *Pod) {
 		}
 	}
 	s.reindex(node)
+	return place
 }
 
 func (s *Snapshot) countVolumeClaims(pod *Pod, delta int) {
+	if pod.attachable == 0 {
+		return
+	}
 	for i := range pod.Spec.Volumes {
 		if claim := pod.Spec.Volumes[i].PersistentVolumeClaim; claim != nil {
 			addCount(s.volumeClaims, framework.GetNamespacedName(pod.Namespace, claim.ClaimName), delta)

@@ -22,6 +22,8 @@ type Pod struct {
 	// These are kept beside the pointer, since every loop reads them of every pod.
 	requests                       Requests
 	daemon, terminating, hasClaims bool
+	// attachable counts the volumes that the plugins read, which may come under a limit.
+	attachable int
 	// antiAffinityIDs holds the id of each anti-affinity term.
 	antiAffinityIDs []string
 	// malformed means that some affinity term does not parse. Placing the pod reports it; until then it takes room.
@@ -82,6 +84,7 @@ func wrap(object *corev1.Pod, info *framework.PodInfo, antiAffinityIDs []string,
 		requests:    Requests{MilliCPU: r.GetMilliCPU(), Memory: r.GetMemory(), Extended: r.GetScalarResources()},
 		daemon:      podkind.DaemonSetOrStatic(object),
 		terminating: object.DeletionTimestamp != nil,
+		attachable:  attachable(object),
 		hasClaims:   len(object.Spec.ResourceClaims) > 0,
 	}
 }
@@ -113,8 +116,8 @@ func ComparePods(a, b *Pod) int {
 // Unschedule takes a pod off its node and frees the devices that it alone holds.
 // It returns the pod as its replacement would be: bound to no node, and with new ephemeral volumes.
 func (s *Snapshot) Unschedule(node *Node, pod *Pod) *Pod {
-	s.detach(node, pod)
-	s.onRollback(func() { s.attach(node, pod) })
+	place := s.detach(node, pod)
+	s.onRollback(func() { s.attach(node, pod, place) })
 	s.releaseClaims(pod)
 	s.releaseVolumes(pod)
 	if pod.Spec.NodeName == "" {
@@ -178,7 +181,7 @@ func Objects(pods []*Pod) iter.Seq[*corev1.Pod] {
 
 // forcePlace puts a pod on a node without asking whether it fits.
 func (s *Snapshot) forcePlace(node *Node, pod *Pod) {
-	s.attach(node, pod)
+	s.attach(node, pod, len(node.pods))
 	s.onRollback(func() {
 		if node.addedAt > s.rollingBackTo {
 			s.unlist(node, pod) // the rest goes with the node

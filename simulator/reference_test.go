@@ -11,6 +11,7 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/cache"
@@ -131,7 +132,12 @@ func TestShortcutsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
 			if node := pick(c, s.Nodes()...); len(node.Pods()) > 0 {
 				pods = append(pods, s.Unschedule(node, pick(c, node.Pods()...)))
 			}
-			r, byClass := c.reference(s), map[Class]string{}
+			for _, pod := range pods[:len(pods)/2] {
+				if !s.usesDevices(pod) {
+					pods = append(pods, c.resized(pod, "twin"))
+				}
+			}
+			r, byClass, bySize := c.reference(s), map[Class]string{}, map[string]string{}
 			for _, pod := range pods {
 				fits := ""
 				for _, node := range s.Nodes() {
@@ -139,6 +145,12 @@ func TestShortcutsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
 					c.compare(s, pod, node, want)
 					fits += fmt.Sprint(want.IsSuccess(), " ")
 					seen[want.Message()]++
+					key := fmt.Sprint(s.ClassOf(pod).AnySize(), node.name,
+						pod.requests.MilliCPU > node.room.milliCPU, pod.requests.Memory > node.room.memory)
+					if earlier, ok := bySize[key]; ok && earlier != want.Message() && pod.attachable == 0 && want.IsRejected() {
+						c.t.Errorf("pod %s on %s: %q, and for another size %q", pod.Name, node.name, want.Message(), earlier)
+					}
+					bySize[key] = want.Message()
 				}
 				class := s.ClassOf(pod)
 				if earlier, ok := byClass[class]; ok && earlier != fits {
@@ -160,6 +172,17 @@ func TestShortcutsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
 			t.Errorf("the generated clusters gave the verdict %q only %d times", status.Message(), seen[status.Message()])
 		}
 	}
+}
+
+// resized returns a pod with the same constraints, which no informer knows.
+func (c *cluster) resized(pod *Pod, suffix string) *Pod {
+	object := pod.DeepCopy()
+	object.Name += "-" + suffix
+	object.UID += types.UID("-" + suffix)
+	object.Spec.ResourceClaims = nil
+	maps.Copy(object.Spec.Containers[0].Resources.Requests,
+		fixture.Resources(fmt.Sprintf("cpu=%dm memory=%dMi", c.IntN(9000), c.IntN(5000))))
+	return NewPod(object)
 }
 
 // compare checks both ways to place a pod.

@@ -9,26 +9,49 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// room is what a node has left.
+// size is an amount of CPU and memory.
+type size struct{ milliCPU, memory int64 }
+
+func (s size) holds(need size) bool { return need.milliCPU <= s.milliCPU && need.memory <= s.memory }
+
+// room is what a node has left. It is never negative, since a node that is overcommitted still takes a pod that asks for none.
 type room struct {
-	milliCPU, memory int64
-	pods             int
+	size
+	pods int
 }
 
 func (n *Node) measureRoom() {
 	has, used := n.info.Allocatable, n.info.Requested
-	n.room = room{milliCPU: has.MilliCPU - used.MilliCPU, memory: has.Memory - used.Memory, pods: has.AllowedPodNumber - len(n.pods)}
+	n.room = room{size{max(has.MilliCPU-used.MilliCPU, 0), max(has.Memory-used.Memory, 0)}, max(has.AllowedPodNumber-len(n.pods), 0)}
 }
 
-// Room returns the CPU and memory that no pod has requested.
-func (n *Node) Room() (milliCPU, memory int64) { return n.room.milliCPU, n.room.memory }
+// RoomOf returns the CPU and memory that the DaemonSets leave on a new node.
+func (s *Snapshot) RoomOf(template *NodeTemplate) (milliCPU, memory int64) {
+	has := template.Node.Status.Allocatable
+	milliCPU, memory = has.Cpu().MilliValue(), has.Memory().Value()
+	for _, daemon := range template.DaemonPods {
+		requests := s.newPod(daemon.Pod).requests
+		milliCPU -= requests.MilliCPU
+		memory -= requests.Memory
+	}
+	return max(milliCPU, 0), max(memory, 0)
+}
 
-// demand is the least that a pod needs of a node. It spares the plugins the nodes that are plainly too full,
-// and never admits a pod by itself.
+func (p *Pod) size() size { return size{p.requests.MilliCPU, p.requests.Memory} }
+
+// leastSize is the room without which the plugins refuse the pod.
+func (s *Snapshot) leastSize(pod *Pod) size {
+	if !s.scheduler.checksRoom {
+		return size{}
+	}
+	return pod.size()
+}
+
+// demand is the least that a pod needs of a node besides CPU and memory. It spares the plugins the nodes that are plainly
+// too full, and never admits a pod by itself.
 type demand struct {
-	room
+	pods    int
 	scalars []scalar
-	devices int64
 }
 
 type scalar struct {
@@ -42,9 +65,8 @@ func (s *Snapshot) demandOf(pod *Pod) demand {
 	if !s.scheduler.checksRoom {
 		return demand{}
 	}
-	requests := pod.Requests()
-	d := demand{room: room{milliCPU: requests.MilliCPU, memory: requests.Memory, pods: 1}}
-	for name, amount := range requests.Extended {
+	d := demand{pods: 1}
+	for name, amount := range pod.requests.Extended {
 		if amount > 0 {
 			d.scalars = append(d.scalars, scalar{name, amount, s.dra.classByResource.GetDeviceClass(name) != nil})
 		}
@@ -52,9 +74,9 @@ func (s *Snapshot) demandOf(pod *Pod) demand {
 	return d
 }
 
-// exceeds reports whether the node cannot have room. A node that is overcommitted still takes a pod that asks for none.
+// exceeds reports whether the node cannot have room.
 func (d *demand) exceeds(node *Node) bool {
-	if d.milliCPU > max(node.room.milliCPU, 0) || d.memory > max(node.room.memory, 0) || d.pods > max(node.room.pods, 0) {
+	if d.pods > node.room.pods {
 		return true
 	}
 	for _, want := range d.scalars {
@@ -63,7 +85,7 @@ func (d *demand) exceeds(node *Node) bool {
 			return true
 		}
 	}
-	return d.devices > 0 && d.devices > node.spareDevices()
+	return false
 }
 
 // least returns how many of a node's own devices the claims have yet to get, at least.

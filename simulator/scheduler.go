@@ -32,6 +32,8 @@ type scheduler struct {
 	checksRoom, checksSelectors, checksVolumes, countsDomains bool
 	comparesTolerations                                       bool
 	reusesAllocations                                         bool
+	// checksSizeAlone means that only the check of room reads a pod's CPU and memory.
+	checksSizeAlone bool
 	// programs holds compiled device selectors.
 	programs func() *cel.Cache
 	// counted tells the spread and affinity plugins to pass over the pod that is being prepared.
@@ -61,24 +63,21 @@ func newScheduler(ctx context.Context, s *Snapshot, sources Sources) (*scheduler
 	}
 	result := &scheduler{spreadsByDefault: trimProfile(profile), silent: quiet(context.WithoutCancel(ctx))}
 	registry := plugins.NewInTreeRegistry()
-	for _, name := range []string{names.PodTopologySpread, names.InterPodAffinity} {
+	wrap := func(name string, around func(filterPlugin) fwk.Plugin) {
 		newPlugin := registry[name]
 		registry[name] = func(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 			plugin, err := newPlugin(ctx, args, handle)
 			if err != nil {
 				return nil, err
 			}
-			return skippablePlugin{plugin.(filterPlugin), &result.counted}, nil
+			return around(plugin.(filterPlugin)), nil
 		}
 	}
-	newVolumeBinding := registry[names.VolumeBinding]
-	registry[names.VolumeBinding] = func(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
-		plugin, err := newVolumeBinding(ctx, args, handle)
-		if err != nil {
-			return nil, err
-		}
-		return narrowedVolumeBinding{plugin.(filterPlugin), s}, nil
+	for _, name := range []string{names.PodTopologySpread, names.InterPodAffinity} {
+		wrap(name, func(p filterPlugin) fwk.Plugin { return skippablePlugin{p, &result.counted} })
 	}
+	wrap(names.VolumeBinding, func(p filterPlugin) fwk.Plugin { return narrowedVolumeBinding{p, s} })
+	wrap(names.NodeVolumeLimits, func(p filterPlugin) fwk.Plugin { return narrowedVolumeLimits{p, s} })
 	newDevicePlugin := registry[names.DynamicResources]
 	registry[names.DynamicResources] = func(ctx context.Context, args runtime.Object, handle fwk.Handle) (fwk.Plugin, error) {
 		if own, ok := args.DeepCopyObject().(*schedulerconfig.DynamicResourcesArgs); ok {
@@ -132,6 +131,7 @@ func (s *scheduler) allowShortcuts(profile *schedulerconfig.KubeSchedulerProfile
 		gates.EnableMatchLabelKeysInPodTopologySpread && gates.EnableNodeInclusionPolicyInPodTopologySpread &&
 		!gates.EnableInterPodAffinityHostnameFastPath
 	s.reusesAllocations = !gates.EnableDRANodeAllocatableResources
+	s.checksSizeAlone = s.checksRoom && !gates.EnableDRANodeAllocatableResources
 	s.programs = sync.OnceValue(func() *cel.Cache {
 		return cel.NewCache(1000, cel.Features{
 			EnableConsumableCapacity: gates.EnableDRAConsumableCapacity, EnableListTypeAttributes: gates.EnableDRAListTypeAttributes,

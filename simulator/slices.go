@@ -25,7 +25,8 @@ type draState struct {
 	slices map[string]*resourcev1.ResourceSlice
 	pools  map[poolID][]*resourcev1.ResourceSlice
 	// shared are the slices that more than one node can reach.
-	shared []*resourcev1.ResourceSlice
+	shared        []*resourcev1.ResourceSlice
+	sharedVersion int
 
 	claims map[types.NamespacedName]*resourcev1.ResourceClaim
 	// extendedClaims serve extended resources, and are keyed by their pod.
@@ -46,6 +47,7 @@ type draState struct {
 	// These start afresh at each Sync. sharedClasses says whether a class may select a shared device.
 	sharedClasses map[string]bool
 	deviceParts   map[devicePartKey]devicePart
+	reader        devices.Reader
 	wasted        time.Duration
 
 	trial trial
@@ -66,6 +68,7 @@ func poolOf(slice *resourcev1.ResourceSlice) poolID {
 
 func newDRAState() *draState {
 	d := &draState{
+		reader:          devices.Reader{},
 		inUse:           map[poolID]uint64{},
 		classes:         map[string]*resourcev1.DeviceClass{},
 		classByResource: extendedresourcecache.NewExtendedResourceCache(logr.Discard()),
@@ -135,6 +138,7 @@ func (s *Snapshot) indexSlice(slice *resourcev1.ResourceSlice, edit func([]*reso
 	}
 	if nodeOf(slice) == "" {
 		s.dra.shared = edit(s.dra.shared)
+		s.dra.sharedVersion++
 		return
 	}
 	node := s.entry(nodeOf(slice))

@@ -67,8 +67,8 @@ type Snapshot struct {
 	scheduler    *scheduler
 	undo         []func()
 	// rollingBackTo is the mark of the latest rollback.
-	rollingBackTo Mark
-	serial        int
+	rollingBackTo   Mark
+	serial, changes int
 }
 
 // New builds an empty snapshot. The scheduler's plugins run until ctx ends.
@@ -104,6 +104,7 @@ func (s *Snapshot) Sync() {
 	s.Rollback(0)
 	s.feed.apply()
 	s.volumes.reach = nil
+	clear(s.volumes.strays)
 	s.dra.beginLoop()
 	s.antiAffinityIndex.prune()
 }

@@ -63,6 +63,9 @@ func (v csiView) List() ([]*storagev1.CSINode, error) {
 
 func (v csiView) Get(name string) (*storagev1.CSINode, error) {
 	if node := v.s.Node(name); node != nil && node.csi != nil {
+		if v.s.volumes.belowLimits {
+			return withoutLimits(node.csi), nil
+		}
 		return node.csi, nil
 	}
 	return nil, apierrors.NewNotFound(storagev1.Resource("csinodes"), name)

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/component-helpers/storage/ephemeral"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
@@ -29,6 +28,13 @@ type volumeState struct {
 	claimed     map[types.NamespacedName][]*corev1.PersistentVolume
 	available   topologyIndex[*corev1.PersistentVolume]
 	availableIn map[string]int
+
+	// attachedTo holds the attachments by their node's name. strays is derived on first use after a Sync, or after a pod has left.
+	attachments map[string]*storagev1.VolumeAttachment
+	attachedTo  map[string][]*storagev1.VolumeAttachment
+	strays      map[*Node]int
+	// belowLimits is set while the NodeVolumeLimits plugin works on a node whose limits the pod cannot reach.
+	belowLimits bool
 
 	capacityState
 	// reserved holds what the unbound claims of placed pods will get, and taken the volumes among that.
@@ -56,6 +62,9 @@ func newVolumeState() *volumeState {
 		users:         map[types.NamespacedName]int{},
 		claimed:       map[types.NamespacedName][]*corev1.PersistentVolume{},
 		availableIn:   map[string]int{},
+		attachments:   map[string]*storagev1.VolumeAttachment{},
+		attachedTo:    map[string][]*storagev1.VolumeAttachment{},
+		strays:        map[*Node]int{},
 		capacityState: newCapacityState(),
 		reserved:      map[types.NamespacedName]reservation{},
 		taken:         sets.New[string](),
@@ -193,23 +202,20 @@ func volumeKey(volume *corev1.PersistentVolume) string {
 	})
 }
 
-// volumeAffinities returns selectors that a node must match to reach the pod's bound volumes.
-func (v *volumeState) volumeAffinities(pod *corev1.Pod) (selectors []*nodeaffinity.LazyErrorNodeSelector) {
+// requiredBy returns the keys and values of labels without which a node cannot reach the pod's bound volumes.
+func (v *volumeState) requiredBy(pod *corev1.Pod) (required [][2]string) {
 	for key := range claimKeys(pod) {
 		claim := v.claims[key]
 		if claim == nil {
 			continue
 		}
-		volume := v.volumes[claim.Spec.VolumeName]
-		if volume == nil || volume.Spec.CSI == nil && volume.Spec.Local == nil || len(requiredLabels(volume)) == 0 {
-			continue
+		if volume := v.volumes[claim.Spec.VolumeName]; volume != nil && (volume.Spec.CSI != nil || volume.Spec.Local != nil) {
+			for label, value := range requiredLabels(volume) {
+				required = append(required, [2]string{label, value})
+			}
 		}
-		term := corev1.NodeSelectorTerm{MatchExpressions: volume.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions}
-		selectors = append(selectors, nodeaffinity.NewLazyErrorNodeSelector(&corev1.NodeSelector{
-			NodeSelectorTerms: []corev1.NodeSelectorTerm{term},
-		}))
 	}
-	return selectors
+	return required
 }
 
 // reserveVolumes sets aside what the pod's own unbound claims will get on the node, so that no other pod counts on it.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/names"
 
 	"k8s.io/autoscaler/cluster-autoscaler/test/fixture"
 )
@@ -124,5 +125,50 @@ func TestVolumeShortcutsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
 	})
 	if min(shared, fitted, refused) < 50 {
 		t.Errorf("%d pods shared a class, %d fitted somewhere and %d nowhere", shared, fitted, refused)
+	}
+}
+
+func TestAttachLimitsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
+	seen := map[bool]int{}
+	forSeeds(t, 20, func(c *cluster) {
+		for range 10 {
+			c.changeNode(true)
+		}
+		for i := range 24 {
+			name, node := fmt.Sprint("claim-", i), pick(c, "", c.nodeName())
+			claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: fixture.Namespace, Name: name}}
+			claim.Annotations = map[string]string{"pv.kubernetes.io/bind-completed": "yes"}
+			claim.Spec.VolumeName = name
+			volume := c.volume(name, "disk")
+			volume.Spec.NodeAffinity = nil
+			c.addFixed(claim)
+			c.addFixed(volume)
+			c.addFixed(&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: storagev1.VolumeAttachmentSpec{
+				Attacher: diskDriver, NodeName: pick(c, node, node, node, c.nodeName()),
+				Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &name},
+			}})
+			c.set(fixture.Pod(fmt.Sprint("pod-", i), "cpu=1m", fixture.On(node), fixture.Mounting(corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name},
+			})), true)
+		}
+		s := c.snapshot()
+		for range 2 { // the second time, pods have left their attachments behind
+			r := c.reference(s)
+			for _, node := range s.Nodes() {
+				for _, pod := range slices.SortedFunc(s.Unplaced(), ComparePods) {
+					want := r.verdict(pod, node)
+					c.compare(s, pod, node, want)
+					seen[!want.IsSuccess() && want.Plugin() == names.NodeVolumeLimits]++
+				}
+			}
+			for _, node := range s.Nodes() {
+				if s.volumes.strayAttachments(node); len(node.Pods()) > 0 {
+					s.Unschedule(node, node.Pods()[0])
+				}
+			}
+		}
+	})
+	if min(seen[true], seen[false]) < 50 {
+		t.Errorf("%d verdicts were for the limit, and %d were others", seen[true], seen[false])
 	}
 }

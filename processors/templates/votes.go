@@ -3,6 +3,7 @@ package templates
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -57,8 +58,9 @@ func (l *learnedTemplate) voteResources(
 	// A node whose kubelet has never reported has nothing to say.
 	settled = slices.DeleteFunc(slices.Clone(settled), func(n *observed.Node) bool { return len(of(n)) == 0 })
 	names := sets.KeySet(last).Union(sets.KeySet(l.declared().Allocatable))
-	for _, node := range settled {
-		for name := range of(node) {
+	alike := runsWithOneList(settled, of)
+	for _, nodes := range alike {
+		for name := range of(nodes[0]) {
 			names.Insert(name)
 		}
 	}
@@ -69,13 +71,18 @@ func (l *learnedTemplate) voteResources(
 		}
 		votes, amounts, f := tally[float64]{}, map[float64]resource.Quantity{}, resourceFact(name)
 		before, wasLearned := last[name]
-		for _, node := range settled {
-			amount := of(node)[name]
-			if l.learnsFrom(node, f) && (!amount.IsZero() || before.IsZero() || !observed.Since(node.Node).After(youngSince)) {
-				value := amount.AsApproximateFloat64()
-				if votes[value]++; votes[value] == 1 {
+		for _, nodes := range alike {
+			amount, count := of(nodes[0])[name], 0
+			for _, node := range nodes {
+				if l.learnsFrom(node, f) && (!amount.IsZero() || before.IsZero() || !observed.Since(node.Node).After(youngSince)) {
+					count++
+				}
+			}
+			if value := amount.AsApproximateFloat64(); count > 0 {
+				if votes[value] == 0 {
 					amounts[value] = amount
 				}
+				votes[value] += count
 			}
 		}
 		favourite := -1.0
@@ -87,6 +94,19 @@ func (l *learnedTemplate) voteResources(
 		}
 	}
 	return result
+}
+
+// runsWithOneList splits the nodes where the list changes. The informer lets equal nodes share theirs.
+func runsWithOneList(nodes []*observed.Node, of func(*observed.Node) corev1.ResourceList) (runs [][]*observed.Node) {
+	address := func(i int) uintptr { return reflect.ValueOf(of(nodes[i])).Pointer() }
+	start := 0
+	for i := 1; i <= len(nodes); i++ {
+		if i == len(nodes) || address(i) != address(start) {
+			runs = append(runs, nodes[start:i])
+			start = i
+		}
+	}
+	return runs
 }
 
 const unlimited = 1 << 30

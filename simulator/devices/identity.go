@@ -9,27 +9,21 @@ import (
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
 )
 
-var (
-	identityName  = regexp.MustCompile(`uuid|guid|serial|^(mac|hw)(addr|$)|^ip(v4|v6|addr|$)`)
-	identityValue = regexp.MustCompile(`(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|([0-9a-f]{2}:){5}[0-9a-f]{2}`)
-)
+var identityValue = regexp.MustCompile(`(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|([0-9a-f]{2}:){5}[0-9a-f]{2}`)
 
 // looksUnique guesses, from one node alone, that an attribute identifies a single piece of hardware.
 func looksUnique(name resourcev1.QualifiedName, value resourcev1.DeviceAttribute) bool {
-	return value.StringValue != nil && (identityName.MatchString(baseName(name)) || identityValue.MatchString(*value.StringValue))
-}
-
-func contentOf(device *resourcev1.Device) string {
-	content := *device
-	content.Name = ""
-	content.Taints = nil
-	content.Attributes = maps.Clone(device.Attributes)
-	maps.DeleteFunc(content.Attributes, looksUnique)
-	return digest.Of(content)
+	if value.StringValue == nil {
+		return false
+	}
+	base, text := baseName(name), *value.StringValue
+	contains := func(part string) bool { return strings.Contains(base, part) }
+	begins := func(prefix string) bool { return strings.HasPrefix(base, prefix) }
+	return slices.ContainsFunc([]string{"uuid", "guid", "serial"}, contains) || slices.Contains([]string{"mac", "hw", "ip"}, base) ||
+		slices.ContainsFunc([]string{"macaddr", "hwaddr", "ipaddr", "ipv4", "ipv6"}, begins) ||
+		strings.Count(text, "-")+strings.Count(text, ":") >= 4 && identityValue.MatchString(text)
 }
 
 // Identity sorts a driver's string attributes into those that differ from node to node and those that do not.

@@ -3,13 +3,11 @@ package devices
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/digest"
 )
@@ -44,19 +42,21 @@ type Driver struct {
 type Inventory []Driver
 
 // NewDriver summarises pools.
-func NewDriver(name string, pools []Pool) Driver {
+func NewDriver(name string, pools []Pool) Driver { return Reader{}.newDriver(name, pools) }
+
+func (r Reader) newDriver(name string, pools []Pool) Driver {
 	d := Driver{Name: name, Pools: pools}
 	var shapes, contents []string
 	forms := map[string]bool{}
 	for _, device := range d.All {
-		shape := shapeOf(device)
-		shapes = append(shapes, shape.key())
-		contents = append(contents, contentOf(device))
+		summary := r.summaryOf(device)
+		shapes = append(shapes, summary.shape)
+		contents = append(contents, summary.content)
 		d.Detail += len(device.Attributes)
-		if isPassthrough(device) {
+		if summary.passthrough {
 			d.passthrough = true
 		} else {
-			forms[fmt.Sprint(shape.kind, len(device.ConsumesCounters) > 0, ptr.Deref(device.AllowMultipleAllocations, false))] = true
+			forms[summary.form] = true
 		}
 		if slices.ContainsFunc(device.Taints, func(t resourcev1.DeviceTaint) bool {
 			return t.Effect == resourcev1.DeviceTaintEffectNoSchedule || t.Effect == resourcev1.DeviceTaintEffectNoExecute
@@ -75,7 +75,10 @@ func NewDriver(name string, pools []Pool) Driver {
 }
 
 // FromSlices reads one node's slices. Only complete pools of the newest generation count, as for the scheduler.
-func FromSlices(published []*resourcev1.ResourceSlice) Inventory {
+func FromSlices(published []*resourcev1.ResourceSlice) Inventory { return Reader{}.Read(published) }
+
+// Read is FromSlices.
+func (r Reader) Read(published []*resourcev1.ResourceSlice) Inventory {
 	byDriver := map[string]map[string][]*resourcev1.ResourceSlice{}
 	for _, slice := range published {
 		if byDriver[slice.Spec.Driver] == nil {
@@ -93,7 +96,7 @@ func FromSlices(published []*resourcev1.ResourceSlice) Inventory {
 			}
 		}
 		if len(pools) > 0 {
-			inventory = append(inventory, NewDriver(driver, pools))
+			inventory = append(inventory, r.newDriver(driver, pools))
 		}
 	}
 	return inventory
@@ -104,17 +107,18 @@ func completePool(parts []*resourcev1.ResourceSlice) Pool {
 		return cmp.Or(cmp.Compare(a.Spec.Pool.Generation, b.Spec.Pool.Generation),
 			cmp.Compare(a.Spec.Pool.ResourceSliceCount, b.Spec.Pool.ResourceSliceCount))
 	}).Spec.Pool
-	pool, found := Pool{Name: newest.Name}, int64(0)
+	var devices [][]resourcev1.Device
+	pool := Pool{Name: newest.Name}
 	for _, part := range parts {
 		if part.Spec.Pool.Generation == newest.Generation {
-			found++
-			pool.Devices = append(pool.Devices, part.Spec.Devices...)
+			devices = append(devices, part.Spec.Devices)
 			pool.Counters = append(pool.Counters, part.Spec.SharedCounters...)
 		}
 	}
-	if found < newest.ResourceSliceCount {
+	if int64(len(devices)) < newest.ResourceSliceCount {
 		return Pool{}
 	}
+	pool.Devices = slices.Concat(devices...)
 	slices.SortFunc(pool.Devices, func(a, b resourcev1.Device) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(pool.Counters, func(a, b resourcev1.CounterSet) int { return cmp.Compare(a.Name, b.Name) })
 	return pool

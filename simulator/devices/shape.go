@@ -24,16 +24,30 @@ type shape struct {
 }
 
 func shapeOf(device *resourcev1.Device) shape {
-	s := shape{kind: map[string]string{}, capacity: map[string]float64{}}
+	s := shape{kind: map[string]string{}, capacity: capacityOf(device)}
 	for name, value := range device.Attributes {
 		if base := baseName(name); slices.Contains(kindAttributes, base) {
 			s.kind[base] = text(value)
 		}
 	}
-	for name, capacity := range device.Capacity {
-		s.capacity[baseName(name)] = capacity.Value.AsApproximateFloat64()
-	}
 	return s
+}
+
+func capacityOf(device *resourcev1.Device) map[string]float64 {
+	amounts := map[string]float64{}
+	for name, capacity := range device.Capacity {
+		amounts[baseName(name)] = capacity.Value.AsApproximateFloat64()
+	}
+	return amounts
+}
+
+func memoryOf(device *resourcev1.Device) float64 {
+	for name, capacity := range device.Capacity {
+		if baseName(name) == "memory" {
+			return capacity.Value.AsApproximateFloat64()
+		}
+	}
+	return 0
 }
 
 func (s shape) key() string { return fmt.Sprint(s.kind, s.capacity) }

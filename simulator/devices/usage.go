@@ -101,18 +101,19 @@ func (d Driver) units() (map[unitID]*unit, []unitID) {
 		if len(twins) > 0 && isPassthrough(device) && twins[busID(device)] {
 			continue
 		}
-		capacity := shapeOf(device).capacity
-		sized = sized && capacity["memory"] > 0
+		memory := memoryOf(device)
+		sized = sized && memory > 0
 		if len(device.ConsumesCounters) == 0 {
+			capacity := capacityOf(device)
 			capacity[exclusiveUse] = 1
-			add(unitID{pool.Name, device.Name, false}, capacity["memory"], capacity)
+			add(unitID{pool.Name, device.Name, false}, memory, capacity)
 		}
 		for _, draw := range device.ConsumesCounters {
 			id := unitID{pool.Name, draw.CounterSet, true}
 			if u := units[id]; u != nil {
-				u.size = max(u.size, capacity["memory"])
+				u.size = max(u.size, memory)
 			} else {
-				add(id, capacity["memory"], pool.counters(draw.CounterSet))
+				add(id, memory, pool.counters(draw.CounterSet))
 			}
 		}
 	}

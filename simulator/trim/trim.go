@@ -29,7 +29,7 @@ func Install(factory informers.SharedInformerFactory, guard *contain.Guard, dra,
 	}
 	return errors.Join(errDRA, errSets,
 		factory.Core().V1().Pods().Informer().SetTransform(transform(guard, Pods())),
-		factory.Core().V1().Nodes().Informer().SetTransform(transform(guard, func(node *corev1.Node) { node.Status.Images = nil })))
+		factory.Core().V1().Nodes().Informer().SetTransform(transform(guard, new(nodes).trim)))
 }
 
 // Pods returns a function that trims pods as the informer does.

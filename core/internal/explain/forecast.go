@@ -47,7 +47,7 @@ type PendingPods struct {
 	Pods    []string `json:"pods"`
 	// Gang is set if they are the members of one.
 	Gang string `json:"gang,omitempty"`
-	// Verdicts are those on the first pod.
+	// Verdicts are those on the first pod. If some group takes it, they are 20 at most.
 	Verdicts []Verdict `json:"verdicts,omitempty"`
 }
 
@@ -91,13 +91,32 @@ func (b *Board) Forecast(notes []string) *Forecast {
 		f.Gangs = append(f.Gangs, v.describeGang(gang))
 	}
 	for _, like := range v.reasons() {
-		entry := PendingPods{State: like[0].state, Summary: like[0].summary, Gang: like[0].gang, Verdicts: v.describePod(like[0]).Verdicts}
+		first := abridged(*like[0])
+		entry := PendingPods{State: first.state, Summary: first.summary, Gang: first.gang, Verdicts: v.describePod(first).Verdicts}
 		for _, o := range like {
 			entry.Pods = append(entry.Pods, nameOf(o.pod))
 		}
 		f.Pending = append(f.Pending, entry)
 	}
 	return f
+}
+
+// abridged keeps a plan from growing with the square of the groups. Those that take the pod are the last to be left out.
+func abridged(o outlook) *outlook {
+	const most = 20
+	if o.state == "Refused" || len(o.verdicts) <= most {
+		return &o
+	}
+	all := o.verdicts
+	o.verdicts = nil
+	for _, takes := range []bool{true, false} {
+		for i := 0; i < len(all) && len(o.verdicts) < most; i++ {
+			if (len(all[i].Reasons) == 0) == takes {
+				o.verdicts = append(o.verdicts, all[i])
+			}
+		}
+	}
+	return &o
 }
 
 func (v *view) changeOf(g *group, removed []string) GroupChange {

@@ -84,10 +84,11 @@ func rankForStaying(nodes []*Unneeded) map[*Unneeded]int {
 		}
 		bySize[size] = append(bySize[size], node)
 	}
+	needed := total.withStranded(nodes, sizes, bySize)
 	rank, wanted := make(map[*Unneeded]int, len(nodes)), amount{}
 	for len(sizes) > 0 {
 		if wanted == (amount{}) {
-			wanted = amount{1, 1}
+			wanted = needed
 		}
 		size := slices.MaxFunc(sizes, func(a, b amount) int { return cmp.Compare(a.worth(wanted), b.worth(wanted)) })
 		last := len(bySize[size]) - 1
@@ -99,6 +100,32 @@ func rankForStaying(nodes []*Unneeded) map[*Unneeded]int {
 		wanted = amount{max(wanted.cpu-size.cpu, 0), max(wanted.memory-size.memory, 0)}
 	}
 	return rank
+}
+
+// withStranded adds to the load what its pods leave unusable, each on the size of node that holds most like it.
+func (l load) withStranded(nodes []*Unneeded, sizes []amount, bySize map[amount][]*Unneeded) (total amount) {
+	left := make([]float64, len(sizes))
+	for i, size := range sizes {
+		left[i] = float64(len(bySize[size]))
+	}
+	for _, node := range nodes {
+		for _, pod := range node.Sim.Pods() {
+			need := l.share(pod.Requests().MilliCPU, pod.Requests().Memory)
+			best, part := -1, 1.0
+			for i, size := range sizes {
+				if own := max(need.cpu/size.cpu, need.memory/size.memory); left[i] > 0 && own <= part {
+					best = i
+					part = own
+				}
+			}
+			if best >= 0 && !pod.DaemonSetOrStatic() {
+				left[best] -= part
+				total.cpu += part * sizes[best].cpu
+				total.memory += part * sizes[best].memory
+			}
+		}
+	}
+	return amount{max(total.cpu, 1), max(total.memory, 1)}
 }
 
 // worth weighs each resource by how much of it is still wanted. A node that would stay half empty is worth the less the larger it is.

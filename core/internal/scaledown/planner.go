@@ -29,6 +29,7 @@ type Planner struct {
 	// grownUntil has the cool-downs after growth that spare other groups' empty nodes.
 	grownUntil coolDowns
 	skippedAt  map[types.UID]time.Time
+	measured   map[string]measurement
 	// lastLeaderAt is the last loop of the previous process, or zero.
 	lastLeaderAt time.Time
 	lastPlanAt   time.Time

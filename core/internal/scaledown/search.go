@@ -42,6 +42,17 @@ func (s search) exclude(node *simulator.Node) {
 	s.memoryFirst.Exclude(node)
 }
 
+// tooLarge returns the largest of the pods if no node has room for it.
+func (s search) tooLarge(pods []*simulator.Pod) *simulator.Pod {
+	if len(pods) == 0 {
+		return nil
+	}
+	if largest := slices.MinFunc(pods, largestFirst); !s.cpuFirst.HasRoom(largest) {
+		return largest
+	}
+	return nil
+}
+
 func (s search) place(ctx context.Context, pod *simulator.Pod) bool {
 	nodes := s.cpuFirst
 	if s.load.share(pod.Requests().MilliCPU, pod.Requests().Memory).isMostlyMemory() {

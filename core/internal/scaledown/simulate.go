@@ -32,13 +32,18 @@ func (p *Planner) simulate(ctx context.Context, in Input, candidates []*Unneeded
 			plan.Kept[node.Name] = Kept{Reason: NotReached}
 			continue
 		}
+		// Most nodes that stay do so for lack of room, which is far cheaper to find out than the rest.
+		stuck := search.tooLarge(node.movable())
 		// Earlier candidates may have spent budgets, or moved pods here.
-		if budgets.Spent() || len(node.Sim.Pods()) != node.reviewed {
+		if budgets.Spent() || stuck == nil && len(node.Sim.Pods()) != node.reviewed {
 			if removable := p.review(node, budgets, cluster.Now, plan); !removable {
 				continue
 			}
 		}
-		if stuck := p.vacate(ctx, node, search, cluster.Now); stuck != nil {
+		if stuck == nil {
+			stuck = p.vacate(ctx, node, search, cluster.Now)
+		}
+		if stuck != nil {
 			detail, own := noPlaceFor(stuck, node)
 			p.refuse(node, Kept{Reason: NoPlaceForPods, Detail: detail}, own, cluster.Now, plan)
 			continue
@@ -88,6 +93,22 @@ func (p *Planner) unneededLimit() int {
 	return min(len(p.timers)+2*parallel, parallel*loops+parallel)
 }
 
+// movable returns the pods that the last review wants moved, and those that have come since.
+func (u *Unneeded) movable() []*simulator.Pod {
+	pods, move := make([]*simulator.Pod, 0, len(u.Sim.Pods())), u.review.Move
+	for _, pod := range u.Sim.Pods()[:u.reviewed] {
+		if len(move) > 0 && move[0] == pod.Pod {
+			pods = append(pods, pod)
+			move = move[1:]
+		}
+	}
+	return append(pods, u.Sim.Pods()[u.reviewed:]...)
+}
+
+func largestFirst(a, b *simulator.Pod) int {
+	return cmp.Compare(b.Requests().MilliCPU, a.Requests().MilliCPU)
+}
+
 // vacate moves the node's pods in the simulation. It returns a pod that fits nowhere, and then changes nothing.
 func (p *Planner) vacate(ctx context.Context, node *Unneeded, search search, now time.Time) *simulator.Pod {
 	before := p.snapshot.Mark()
@@ -98,13 +119,11 @@ func (p *Planner) vacate(ctx context.Context, node *Unneeded, search search, now
 	p.snapshot.SetObject(node.Sim, &tainted)
 
 	// All leave before any is placed, so that a claim which they share is freed.
-	var evicted []*simulator.Pod
-	for _, pod := range slices.Clone(node.Sim.Pods()) {
-		if slices.Contains(node.review.Move, pod.Pod) {
-			evicted = append(evicted, p.snapshot.Unschedule(node.Sim, pod))
-		}
+	evicted := node.movable()
+	for i, pod := range evicted {
+		evicted[i] = p.snapshot.Unschedule(node.Sim, pod)
 	}
-	slices.SortStableFunc(evicted, func(a, b *simulator.Pod) int { return cmp.Compare(b.Requests().MilliCPU, a.Requests().MilliCPU) })
+	slices.SortStableFunc(evicted, largestFirst)
 	for _, pod := range evicted {
 		if !search.place(ctx, pod) {
 			p.snapshot.Rollback(before)

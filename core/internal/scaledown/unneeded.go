@@ -14,7 +14,6 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/context/taints"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown/drain"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
-	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator/utilization"
 )
@@ -111,7 +110,7 @@ func (p *Planner) screen(node *observed.Node, cluster *observed.Cluster, release
 		config.CheckThreshold(options.GPUUtilizationThreshold)); err != nil {
 		return none, Kept{Reason: GroupRefuses, Detail: err.Error(), Warn: true}
 	}
-	used, err := p.measure(node, cluster.Now)
+	used, err := p.measure(node, cluster)
 	if err != nil {
 		return none, Kept{Reason: UnexpectedError, Detail: err.Error()}
 	}
@@ -135,24 +134,6 @@ func (p *Planner) checkRemoval(group *observed.Group, nodes []*corev1.Node) erro
 		return nil
 	}
 	return p.guard.Do(contain.Group(group.Name()), func() error { return checker.CheckRemoval(nodes) })
-}
-
-func (p *Planner) measure(node *observed.Node, now time.Time) (_ utilization.Utilization, err error) {
-	defer p.guard.Recover(contain.Node(node.Name), func() { err = contain.ErrPanic })
-	isIgnored := func(pod *corev1.Pod) bool {
-		return node.Group.Options.IgnoreDaemonSets && podkind.DaemonSet(pod) || p.options.ScaleDown.IgnoreMirrorPods && podkind.Mirror(pod)
-	}
-	var ignored []*simulator.Pod
-	counted := make([]*simulator.Pod, 0, len(node.Sim.Pods()))
-	for _, pod := range node.Sim.Pods() {
-		switch {
-		case pod.DaemonSetOrStatic() && isIgnored(pod.Pod):
-			ignored = append(ignored, pod)
-		case !pod.Terminating() || !drain.LongTerminating(pod.Pod, now):
-			counted = append(counted, pod)
-		}
-	}
-	return utilization.Meter{Snapshot: p.snapshot, GPUs: p.options.GPUDrivers}.Measure(node.Sim, counted, ignored)
 }
 
 // review applies the drain rules to the pods that the simulation now has on the node.

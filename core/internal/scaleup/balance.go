@@ -21,8 +21,8 @@ var placeLabels = []string{
 	"beta.kubernetes.io/fluentd-ds-ready", "kops.k8s.io/instancegroup",
 }
 
-// sharers returns the group, and the alike groups that may grow and take all of its classes.
-func (p *packing) sharers(g *candidate, classes []*class) []*candidate {
+// sharers returns the group, and the alike groups that may grow and take all of its pods.
+func (p *packing) sharers(g *candidate, takesAll func(*candidate) bool) []*candidate {
 	options := p.options.ScaleUp.Balancing
 	if g.alike == nil {
 		g.alike = []*candidate{g}
@@ -33,9 +33,7 @@ func (p *packing) sharers(g *candidate, classes []*class) []*candidate {
 			}
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(g.alike), func(other *candidate) bool {
-		return p.limit(other) == 0 || slices.ContainsFunc(classes, func(c *class) bool { return !other.fits[c].ok() })
-	})
+	return slices.DeleteFunc(slices.Clone(g.alike), func(other *candidate) bool { return p.limit(other) == 0 || !takesAll(other) })
 }
 
 // sharedLimit returns how many nodes these groups may get together.

@@ -21,9 +21,9 @@ type class struct {
 	// sample stays when pods runs empty.
 	sample  *simulator.Pod
 	devices int64
-	// revision changes between two rounds if an estimate for the class may have. surroundings are those of the last round.
-	revision     int
-	surroundings uint64
+	// bracket, and rank among the classes, are set once the class joins a packing.
+	bracket *bracket
+	rank    int
 	// unhelped is set once no group is found to take the pods.
 	unhelped bool
 }

@@ -16,7 +16,7 @@ import (
 
 // capacity is what a group's empty node holds of one class.
 type capacity struct {
-	fit
+	*fit
 	pods int
 	// full is false if the pods ran out before the node did.
 	full bool
@@ -33,7 +33,7 @@ func (l *planning) capacityOf(ctx context.Context, group *observed.Group, c *cla
 		return known
 	}
 	if reason := l.stopped(group, c.key); reason != "" {
-		return capacity{fit: fit{judged: true, refusal: []string{reason}}}
+		return capacity{fit: &fit{refusal: []string{reason}}}
 	}
 	defer l.snapshot.Rollback(l.snapshot.Mark())
 	node := l.snapshot.AddNode(ctx, &l.Templates[group.ID()].NodeTemplate)
@@ -104,7 +104,7 @@ func (t *gangTrial) order(ctx context.Context, classes []*class, rest [][]*class
 // attempts returns those that stay in one zone, and then those that do not.
 func (t *gangTrial) attempts(ctx context.Context, classes []*class, at site) (byZones [2][]attempt) {
 	p := t.packing
-	offers := map[*candidate]*expander.Option{}
+	offers, pods := map[*candidate]*expander.Option{}, len(podsOf(classes))
 	for _, g := range at.groups {
 		offers[g] = t.offerOf(ctx, g, classes)
 	}
@@ -113,8 +113,9 @@ func (t *gangTrial) attempts(ctx context.Context, classes []*class, at site) (by
 		if offer == nil || !t.leads(g) {
 			continue
 		}
-		all := slices.DeleteFunc(p.sharers(g, classes), func(other *candidate) bool { return other == g || offers[other] == nil })
-		all = append([]*candidate{g}, all...)
+		all := append([]*candidate{g}, p.sharers(g, func(other *candidate) bool {
+			return other != g && offers[other] != nil && len(offers[other].Pods) == pods
+		})...)
 		near := slices.DeleteFunc(slices.Clone(all), func(other *candidate) bool {
 			return zoneOf(other.template.Node) != zoneOf(g.template.Node)
 		})
@@ -136,7 +137,6 @@ func (t *gangTrial) offerOf(ctx context.Context, g *candidate, classes []*class)
 	offer := &expander.Option{GroupID: g.ID(), Template: g.template}
 	for _, c := range classes {
 		holds := t.capacityOf(ctx, g.Group, c)
-		g.fits[c] = holds.fit
 		if holds.pods == 0 {
 			continue
 		}
@@ -146,7 +146,7 @@ func (t *gangTrial) offerOf(ctx context.Context, g *candidate, classes []*class)
 		}
 	}
 	if offer.Nodes == 0 {
-		t.refuse(g, g.fits[classes[0]].refusal...)
+		t.refuse(g, t.capacityOf(ctx, g.Group, classes[0]).refusal...)
 		return nil
 	}
 	if g.Options.ZeroOrMax {

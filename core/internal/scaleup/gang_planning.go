@@ -402,10 +402,7 @@ func (p *packing) serveExtraMembers(ctx context.Context) {
 	if len(unplaced(classes)) == 0 {
 		return
 	}
-	p.classes = append(p.classes, unplaced(classes)...)
-	for _, g := range p.groups {
-		g.judgedAt = 0
-	}
+	p.addClasses(unplaced(classes))
 	p.run(ctx, p.options.ScaleUp.AllGroupsAtOnce)
 }
 

@@ -17,8 +17,9 @@ import (
 // and that group's nodes and pods join the simulation.
 type packing struct {
 	*planning
-	classes []*class
-	groups  []*candidate
+	classes  []*class
+	brackets []*bracket
+	groups   []*candidate
 	// elsewhere searches the nodes that exist, are on their way, or were planned in an earlier round.
 	elsewhere *simulator.FirstFit
 	result    *placements
@@ -30,7 +31,9 @@ type packing struct {
 	entangled bool
 	phase     retryPhase
 	// latest holds the last option for each build of node.
-	latest map[string]*option
+	latest  map[string]*option
+	intakes map[string]*intake
+	round   int
 }
 
 // candidate is a group with its part of the plan.
@@ -42,20 +45,23 @@ type candidate struct {
 	// room is how far the group's own bound lets it grow. It is 0 for a group that may not grow, and barred says why.
 	room   int
 	barred string
-	fits   map[*class]fit
-	// takes are the classes that fit, largest first, as of the last time that they were judged.
-	takes []*class
-	// undecided are the classes that are not monotone, and that the group has not refused for good.
-	undecided []*class
+	// fits has an entry for each bracket, and intake follows from them.
+	fits   []*fit
+	intake *intake
+	// undecided are the brackets that are not monotone, and that the group has not refused for good.
+	undecided []*bracket
 	// judgedAt holds the sum of their revisions when they were last judged, and is 0 before the first time.
 	judgedAt int
+	// grown means that the group has got a node since the last round began.
+	grown bool
 	// estimated is the option of an earlier round.
 	estimated *option
 	build     string
 
-	// alike and nodeSize are found on first use.
-	alike    []*candidate
-	nodeSize *limits.Size
+	// These are found on first use.
+	probeFingerprint string
+	alike            []*candidate
+	nodeSize         *limits.Size
 
 	planned int
 	pods    []*simulator.Pod
@@ -64,14 +70,16 @@ type candidate struct {
 }
 
 func (l *planning) newPacking(classes []*class, open []*simulator.Node, result *placements) *packing {
-	p := &packing{planning: l, classes: classes, elsewhere: l.snapshot.NewFirstFit(open), result: result}
+	p := &packing{planning: l, elsewhere: l.snapshot.NewFirstFit(open), result: result}
 	p.owner = map[*simulator.Node]*candidate{}
 	p.latest = map[string]*option{}
+	p.intakes = map[string]*intake{}
 	p.entangled = l.daemonsRepel ||
 		slices.ContainsFunc(classes, func(c *class) bool { return simulator.HasCrossNodeAntiAffinity(c.sample.Pod) })
 	for _, group := range l.Cluster.Groups {
-		p.groups = append(p.groups, &candidate{Group: group, template: l.Templates[group.ID()], size: group.Target, fits: map[*class]fit{}})
+		p.groups = append(p.groups, &candidate{Group: group, template: l.Templates[group.ID()], size: group.Target})
 	}
+	p.addClasses(classes)
 	return p
 }
 
@@ -166,8 +174,8 @@ func (p *packing) grow(ctx context.Context, g *candidate, nodes int) {
 func (p *packing) run(ctx context.Context, allGroups bool) {
 	began := time.Now()
 	// Since an earlier run, other groups may have been held back.
-	for _, c := range p.classes {
-		c.revision++
+	for _, b := range p.brackets {
+		b.revision++
 	}
 	if allGroups {
 		p.packSmallBatch(ctx)
@@ -213,64 +221,15 @@ func (p *packing) limit(g *candidate) int {
 	return room
 }
 
-// revise notes the classes to which the rest of the cluster no longer looks as it did in the last round.
-func (p *packing) revise(ctx context.Context, classes []*class) {
-	for _, c := range classes {
-		if c.key.Local() && !p.entangled {
-			continue
-		}
-		surroundings, known := p.snapshot.Surroundings(ctx, c.sample, c.key)
-		if !known || p.daemonsRepel || surroundings != c.surroundings {
-			c.surroundings = surroundings
-			c.revision++
-		}
-	}
-}
-
-func revisions(classes []*class) int {
-	sum := 1
-	for _, c := range classes {
-		sum += c.revision
-	}
-	return sum
-}
-
-// judgeUsable returns the groups that may grow, each with the classes that it takes now.
-func (p *packing) judgeUsable(ctx context.Context) []*candidate {
-	classes := p.remaining()
-	p.revise(ctx, classes)
-	usable := slices.DeleteFunc(slices.Clone(p.groups), func(g *candidate) bool { return p.limit(g) == 0 })
-	placed := func(c *class) bool { return len(c.pods) == 0 }
-	for _, g := range usable {
-		if g.judgedAt == 0 || g.judgedAt != revisions(g.undecided) {
-			p.judge(ctx, g, classes)
-			g.undecided = slices.DeleteFunc(slices.Clone(classes), func(c *class) bool { return c.key.Monotone() || g.fits[c].final })
-			g.judgedAt = revisions(g.undecided)
-		}
-		g.takes = slices.DeleteFunc(g.takes, placed)
-	}
-	return usable
-}
-
 // estimateAll returns one round's options. What is estimated within the budget is used.
 func (p *packing) estimateAll(ctx context.Context) []*option {
-	began, needsNoGPU := time.Now(), map[*class]bool{}
-	usable := p.judgeUsable(ctx)
-	for _, g := range usable {
-		for _, c := range g.takes {
-			needsNoGPU[c] = needsNoGPU[c] || g.template.GPUs == 0
-		}
-	}
+	began := time.Now()
 	var options []*option
-	for _, g := range usable {
+	for _, g := range p.judgeUsable(ctx) {
 		if len(options) > 0 && time.Since(began) > p.options.ScaleUp.RoundBudget {
 			break
 		}
-		// Waste is a share, so enough CPU pods beside a few GPU pods would make GPU nodes look thrifty.
-		mayOpen := func(c *class) bool {
-			return !p.expander.LeadsWithLeastWaste() || g.template.GPUs == 0 || !needsNoGPU[c]
-		}
-		if o := p.optionOf(ctx, g, mayOpen); o.nodes > 0 {
+		if o := p.optionOf(ctx, g); o != nil && o.nodes > 0 {
 			options = append(options, o)
 		}
 	}
@@ -328,16 +287,13 @@ func (p *packing) adopt(g *candidate, node *simulator.Node) {
 	p.owner[node] = g
 	p.result.simulated[node.Name()] = g.ID()
 	p.count(g)
-	// An estimate for such a class also places pods on the nodes that are planned.
-	for _, c := range g.undecided {
-		c.revision++
-	}
+	g.grown = true
 }
 
 func (p *packing) count(g *candidate) {
 	g.planned++
 	if p.ledger != nil {
-		p.ledger.Add(p.ledger.TemplateSize(g.Group), 1)
+		p.ledger.Add(p.nodeSize(g), 1)
 	}
 }
 
@@ -348,34 +304,4 @@ func (p *packing) record(c *class, node *simulator.Node) {
 		g.pods = append(g.pods, c.pods[0])
 		g.classes = append(g.classes, c.key)
 	}
-}
-
-func (p *packing) verdicts(ctx context.Context) (considered, unhelped []Unhelped) {
-	judgeAll := p.options.ScaleUp.JudgeSkippedGroups
-	full := make([][]string, len(p.groups))
-	for i, g := range p.groups {
-		if judgeAll && g.template != nil {
-			p.judge(ctx, g, p.remaining())
-		}
-		if _, why := p.room(g); why != "" {
-			full[i] = []string{why}
-		}
-	}
-	for _, c := range p.classes {
-		entry := Unhelped{Pods: c.all, Verdicts: make([]Verdict, len(p.groups))}
-		for i, g := range p.groups {
-			reasons := g.fits[c].refusal
-			if full[i] != nil && (!judgeAll || len(reasons) == 0) {
-				reasons = full[i]
-			}
-			entry.Verdicts[i] = Verdict{Group: g.Group, Reasons: reasons}
-		}
-		considered = append(considered, entry)
-		// A group without a reason will take the pods in a later loop.
-		c.unhelped = len(c.pods) > 0 && !slices.ContainsFunc(entry.Verdicts, func(v Verdict) bool { return len(v.Reasons) == 0 })
-		if c.unhelped {
-			unhelped = append(unhelped, Unhelped{Pods: c.pods, Verdicts: entry.Verdicts})
-		}
-	}
-	return considered, unhelped
 }

@@ -68,8 +68,11 @@ func probedFingerprint(template *cacontext.TemplateNodeInfo) string {
 
 // nextProbe returns the record of one more probe of the group.
 func (p *packing) nextProbe(g *candidate, c *class) probe {
+	if g.probeFingerprint == "" {
+		g.probeFingerprint = probedFingerprint(g.template)
+	}
 	last := p.probes[g.ID()]
-	next := probe{Group: g.ID(), At: p.Cluster.Now, Class: c.key.String(), Template: probedFingerprint(g.template)}
+	next := probe{Group: g.ID(), At: p.Cluster.Now, Class: c.key.String(), Template: g.probeFingerprint}
 	if last.Template == next.Template {
 		next.Confirmed = last.Confirmed
 		if !g.template.NewestSourceNode.Before(last.At.Truncate(time.Second)) {
@@ -91,14 +94,16 @@ func (p *packing) probe(ctx context.Context) {
 	// The group that has waited longest goes first, so that one cannot take every turn.
 	groups := slices.Clone(p.groups)
 	slices.SortStableFunc(groups, func(a, b *candidate) int { return p.probes[a.ID()].At.Compare(p.probes[b.ID()].At) })
+	tried := map[*bracket]bool{}
 	for _, c := range p.remaining() {
 		provided := func(g *candidate) bool {
 			room, _ := p.room(g)
-			return room > 0 && g.fits[c].ok() || p.isWaiting(g.Group) && p.probes[g.ID()].Class == c.key.String()
+			return room > 0 && g.fitOf(c).ok() || p.isWaiting(g.Group) && p.probes[g.ID()].Class == c.key.String()
 		}
-		if slices.ContainsFunc(groups, provided) {
+		if tried[c.bracket] || slices.ContainsFunc(groups, provided) {
 			continue
 		}
+		tried[c.bracket] = true
 		for _, g := range groups {
 			if p.mayProbe(g, c) && p.fitsFresh(ctx, c.pods[0], g.template.Declared) {
 				p.count(g)
@@ -107,6 +112,7 @@ func (p *packing) probe(ctx context.Context) {
 				g.pods = c.pods[:1]
 				g.classes = []simulator.Class{c.key}
 				c.pods = nil
+				tried[c.bracket] = false
 				break
 			}
 		}
@@ -117,7 +123,7 @@ func (p *packing) mayProbe(g *candidate, c *class) bool {
 	room, _ := p.room(g)
 	now := p.Cluster.Now
 	return room > 0 && g.planned == 0 && !g.Options.ZeroOrMax && g.template.Declared != nil && !p.isWaiting(g.Group) &&
-		len(g.fits[c].refusal) > 0 && p.stopped(g.Group, c.key) == "" &&
+		len(g.fitOf(c).reasons()) > 0 && p.stopped(g.Group, c.key) == "" &&
 		now.Sub(g.template.NewestSourceNode) >= probeInterval && now.Sub(p.probes[g.ID()].At) >= probeInterval &&
 		p.nextProbe(g, c).Confirmed < enoughProbes
 }

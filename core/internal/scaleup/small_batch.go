@@ -20,18 +20,18 @@ func (p *packing) packSmallBatch(ctx context.Context) {
 	}
 	groups := p.judgeUsable(ctx)
 	groups = slices.DeleteFunc(groups, func(g *candidate) bool {
-		return !slices.ContainsFunc(classes, func(c *class) bool { return g.fits[c].ok() })
+		return !slices.ContainsFunc(classes, func(c *class) bool { return g.fitOf(c).ok() })
 	})
 	if slices.ContainsFunc(groups, func(g *candidate) bool { return g.Options.ZeroOrMax || g.template.GPUs == 0 }) {
 		return
 	}
 	var pods []*class
 	for _, c := range classes {
-		if slices.ContainsFunc(groups, func(g *candidate) bool { return g.fits[c].ok() }) {
+		if slices.ContainsFunc(groups, func(g *candidate) bool { return g.fitOf(c).ok() }) {
 			pods = append(pods, slices.Repeat([]*class{c}, len(c.pods))...)
 		}
 	}
-	sizes, groupsOfSize := nodeKinds(groups, pods)
+	sizes, groupsOfSize := p.nodeKinds(groups, pods)
 	nodes := cheapestMix(sizes, len(pods))
 
 	// Shares do not show host ports, anti-affinity or the shapes of devices, so the mix is tried before any of it is planned.
@@ -51,6 +51,9 @@ func (p *packing) packSmallBatch(ctx context.Context) {
 	}
 	p.snapshot.Rollback(before)
 	for _, options := range rounds {
+		for _, o := range options {
+			o.listPods()
+		}
 		if best := p.choose(ctx, options); best != nil {
 			p.apply(ctx, best)
 		}
@@ -59,15 +62,13 @@ func (p *packing) packSmallBatch(ctx context.Context) {
 }
 
 // nodeKinds merges the groups whose nodes are the same to these pods.
-func nodeKinds(groups []*candidate, pods []*class) (sizes []nodeKind, groupsOfSize [][]*candidate) {
+func (p *packing) nodeKinds(groups []*candidate, pods []*class) (sizes []nodeKind, groupsOfSize [][]*candidate) {
 	known := map[string]int{}
 	for _, g := range groups {
 		// Cores and memory only break ties.
 		capacity := g.template.Node.Status.Capacity
 		size := nodeKind{cost: float64(g.template.GPUs), tieBreak: float64(capacity.Cpu().Value() + capacity.Memory().Value()>>33)}
-		for _, c := range pods {
-			size.shares = append(size.shares, g.fits[c].shares())
-		}
+		size.shares = p.sharesOf(g, pods)
 		key := fmt.Sprint(size)
 		if _, seen := known[key]; !seen {
 			known[key] = len(sizes)
@@ -77,6 +78,19 @@ func nodeKinds(groups []*candidate, pods []*class) (sizes []nodeKind, groupsOfSi
 		groupsOfSize[known[key]] = append(groupsOfSize[known[key]], g)
 	}
 	return sizes, groupsOfSize
+}
+
+// sharesOf returns what each pod takes of the room that the DaemonSets leave on one of the group's nodes.
+func (p *packing) sharesOf(g *candidate, pods []*class) []shares {
+	milliCPU, memory := p.snapshot.RoomOf(&g.template.NodeTemplate)
+	all := make([]shares, len(pods))
+	for i, c := range pods {
+		all[i] = shares{2, 2, 2}
+		if f, need := g.fitOf(c), c.sample.Requests(); f.ok() {
+			all[i] = shares{f.gpus, float64(need.MilliCPU) / float64(max(milliCPU, 1)), float64(need.Memory) / float64(max(memory, 1))}
+		}
+	}
+	return all
 }
 
 func stepsOf(nodes []filledNode, size int, pods []*class) (steps []step, count int) {
@@ -96,12 +110,11 @@ func stepsOf(nodes []filledNode, size int, pods []*class) (steps []step, count i
 
 // optionsFor offers the same steps from each group that may grow by that many nodes.
 func (p *packing) optionsFor(groups []*candidate, steps []step, nodes int) (options []*option) {
-	var classes []*class
-	for _, s := range steps {
-		classes = append(classes, s.class)
+	takesAll := func(g *candidate) bool {
+		return !slices.ContainsFunc(steps, func(s step) bool { return !g.fitOf(s.class).ok() })
 	}
 	for _, g := range groups {
-		if sharers := p.sharers(g, classes); len(sharers) > 0 && p.sharedLimit(sharers) >= nodes {
+		if sharers := p.sharers(g, takesAll); len(sharers) > 0 && p.sharedLimit(sharers) >= nodes {
 			options = append(options, &option{group: g, sharers: sharers, nodes: nodes, steps: steps})
 		}
 	}

@@ -28,8 +28,9 @@ type Option struct {
 	Nodes    int
 	Pods     []Pod
 
-	// lot is drawn when first needed.
-	lot string
+	// These are found when first needed, since an option may stand for many rounds.
+	lot   string
+	waste *float64
 }
 
 // Pod is a pod on an option's nodes.
@@ -138,18 +139,27 @@ func lowest(score func(*Option) float64) func(context.Context, Sources) (filter,
 // keepLowest drops every option whose score is infinite.
 func keepLowest(options []*Option, score func(*Option) float64) []*Option {
 	const tolerance = 1e-9
-	scores, best := map[*Option]float64{}, math.MaxFloat64
-	for _, o := range options {
-		scores[o] = score(o)
-		if scores[o] < best {
-			best = scores[o]
+	scores, best := make([]float64, len(options)), math.MaxFloat64
+	for i, o := range options {
+		scores[i] = score(o)
+		if scores[i] < best {
+			best = scores[i]
 		}
 	}
-	return slices.DeleteFunc(options, func(o *Option) bool { return math.IsNaN(scores[o]) || scores[o] > best+tolerance })
+	kept := options[:0]
+	for i, o := range options {
+		if scores[i] <= best+tolerance {
+			kept = append(kept, o)
+		}
+	}
+	return kept
 }
 
 // waste adds up the unused shares of the option's CPU, memory and GPUs.
 func waste(o *Option) float64 {
+	if o.waste != nil {
+		return *o.waste
+	}
 	var milliCPU, memory, gpus float64
 	for _, pod := range o.Pods {
 		requests := pod.Requests()
@@ -162,5 +172,6 @@ func waste(o *Option) float64 {
 	if o.Template.GPUs > 0 {
 		unused += 1 - gpus/nodes
 	}
+	o.waste = &unused
 	return unused
 }
