@@ -132,19 +132,20 @@ func (g *group) edit(change func(*journal)) {
 
 // update takes in the group's entry of a listing.
 func (g *group) update(listing Group, nodes nodeIndex, sequence int64, began time.Time) {
-	g.edit(func(*journal) {
-		g.listing = listing
-		g.listed = true
-		g.listedAt = began
-		g.lastListing = sequence
-		g.nodes = nodes
-		switch {
-		case sequence < g.lastWrite: // it may be from before the write
-			g.listing.Failure = nil
-		case listing.State != nil && listing.Err == nil:
-			g.observe(*listing.State, began)
-		}
-	})
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.cached = nil
+	g.listing = listing
+	g.listed = true
+	g.listedAt = began
+	g.lastListing = sequence
+	g.nodes = nodes
+	switch {
+	case sequence < g.lastWrite: // it may be from before the write
+		g.listing.Failure = nil
+	case listing.State != nil && listing.Err == nil:
+		g.observe(*listing.State, began)
+	}
 }
 
 // retire notes a group that the listing lacks, and reports whether it can be forgotten.
@@ -160,16 +161,17 @@ func (g *group) retire(sequence int64, now time.Time) (forget bool) {
 
 // observe takes in an answer that was asked for at began. It needs mu.
 func (g *group) observe(state State, began time.Time) {
-	g.cached = nil
-	for _, m := range g.viewLocked().Machines {
-		g.departed[m.Key] = departure{Machine{Key: m.Key, ProviderID: m.ProviderID, NodeName: m.NodeName, State: m.State}, began}
-	}
-	g.state = &state
-	g.machines = make(map[string]Machine, len(state.Machines))
-	paired := make(map[string]Machine, len(state.Machines))
+	machines, paired := make(map[string]Machine, len(state.Machines)), map[string]Machine{}
 	for _, m := range state.Machines {
-		g.machines[m.Key] = m
-		paired[m.Key] = g.nodes.pair(m)
+		machines[m.Key] = m
+	}
+	g.noteDepartures(machines, began)
+	g.state = &state
+	g.machines = machines
+	for _, e := range g.journal.entries {
+		if m, listed := machines[e.machine.Key]; listed {
+			paired[m.Key] = g.nodes.pair(m)
+		}
 	}
 	live := sets.New(Staying(state.Machines)...)
 	_, marked := g.listing.Driver.(Marked)
@@ -185,6 +187,16 @@ func (g *group) observe(state State, began time.Time) {
 	})
 	maps.DeleteFunc(g.requested, func(key string, _ sets.Empty) bool { return !live.Has(key) })
 	g.noteShortfall(began)
+}
+
+// noteDepartures records all machines as departed if the next answer may lack any. It needs mu.
+func (g *group) noteDepartures(next map[string]Machine, now time.Time) {
+	if len(g.journal.entries) == 0 && maps.EqualFunc(g.machines, next, func(Machine, Machine) bool { return true }) {
+		return
+	}
+	for _, m := range g.overlayMachines() {
+		g.departed[m.Key] = departure{Machine{Key: m.Key, ProviderID: m.ProviderID, NodeName: m.NodeName, State: m.State}, now}
+	}
 }
 
 // noteShortfall follows a change of the target or the machines. It needs mu.

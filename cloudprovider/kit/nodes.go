@@ -12,8 +12,8 @@ import (
 // index leads from a Node, or from what Instance.Node makes, to something about its machine.
 type index[T comparable] struct{ byKey, byID, byName map[string]T }
 
-func newIndex[T comparable]() index[T] {
-	return index[T]{map[string]T{}, map[string]T{}, map[string]T{}}
+func newIndex[T comparable](size int) index[T] {
+	return index[T]{make(map[string]T, size), make(map[string]T, size), make(map[string]T, size)}
 }
 
 func (x index[T]) add(m Machine, value T) {

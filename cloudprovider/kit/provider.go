@@ -90,7 +90,7 @@ func (p *Provider) Refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next := &listing{known: maps.Clone(p.published.Load().known), owners: newIndex[*group]()}
+	next := &listing{known: maps.Clone(p.published.Load().known), owners: newIndex[*group](len(nodes.byKey))}
 	var groups []*group
 	for _, entry := range listed {
 		g := next.known[entry.ID]

@@ -53,7 +53,7 @@ func (g *group) viewLocked() *view {
 	}
 	v := &view{
 		name: cmp.Or(g.listing.Name, g.id), driver: g.listing.Driver, listed: g.listed, err: g.listing.Err,
-		nodes: g.nodes, members: newIndex[*member](),
+		nodes: g.nodes, members: newIndex[*member](len(g.machines)),
 	}
 	if g.state == nil {
 		v.err = cmp.Or(v.err, errUnread)
@@ -87,7 +87,10 @@ func (g *group) viewLocked() *view {
 
 // overlayMachines returns the machines in order of their keys.
 func (g *group) overlayMachines() []Machine {
-	machines := maps.Clone(g.machines)
+	machines := g.machines
+	if len(g.journal.entries) > 0 {
+		machines = maps.Clone(machines)
+	}
 	for _, e := range g.journal.entries {
 		m, listed := machines[e.machine.Key]
 		switch {
