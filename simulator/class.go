@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	fwk "k8s.io/kube-scheduler/framework"
 
 	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
@@ -118,6 +119,12 @@ func (s *Snapshot) specKey(pod *Pod) string {
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Labels: s.readLabels(pod.Pod)},
 		Spec:       podkind.SchedulingSpec(&pod.Spec),
 	}
+	// All that the pod's own affinity reads of its labels is whether they match every term.
+	if !slices.ContainsFunc(pod.info.RequiredAffinityTerms, func(t fwk.AffinityTerm) bool {
+		return !t.Selector.Matches(labels.Set(pod.Labels))
+	}) {
+		essence.Name = "matches itself"
+	}
 	essence.Spec.NodeName = pod.Spec.NodeName
 	essence.Spec.ResourceClaims = nil
 	if s.scheduler.checksSizeAlone && pod.absurd == "" {
@@ -162,9 +169,6 @@ func (s *Snapshot) readLabels(pod *corev1.Pod) map[string]string {
 		return pod.Labels
 	}
 	var own []string
-	for _, term := range fwk.GetPodAffinityTerms(pod.Spec.Affinity) {
-		own = append(own, keysOf(term.LabelSelector)...)
-	}
 	for _, constraint := range strictConstraints(pod) {
 		own = slices.Concat(own, keysOf(constraint.LabelSelector), constraint.MatchLabelKeys)
 	}

@@ -61,11 +61,13 @@ type preparation struct {
 	affinity *affinity
 	// bySize is nil unless the plugins read nothing but the pod and the node, so that their state stays true.
 	bySize map[size]*preFiltered
+	// first is the entry from which those of other sizes are copied.
+	first *preFiltered
 }
 
 // preFiltered is what the PreFilter plugins made of a pod.
 type preFiltered struct {
-	state    *framework.CycleState
+	state    fwk.CycleState
 	eligible *fwk.PreFilterResult
 	status   *fwk.Status
 }
@@ -97,6 +99,12 @@ func (s *Snapshot) preFilter(ctx context.Context, p *preparation, pod *Pod) *pre
 	if f := p.bySize[pod.size()]; f != nil {
 		return f
 	}
+	if p.first != nil && s.scheduler.checksSizeAlone {
+		f := &preFiltered{state: p.first.state.Clone(), eligible: p.first.eligible, status: p.first.status}
+		s.scheduler.resources.PreFilter(s.scheduler.silent, f.state, pod.Pod, nil) // it only notes the requests
+		p.bySize[pod.size()] = f
+		return f
+	}
 	f := &preFiltered{state: framework.NewCycleState()}
 	s.scheduler.counted = p.counted
 	f.eligible, f.status, _ = s.scheduler.filters.RunPreFilterPlugins(quiet(ctx), f.state, pod.Pod)
@@ -104,6 +112,7 @@ func (s *Snapshot) preFilter(ctx context.Context, p *preparation, pod *Pod) *pre
 		f.status = fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "its request of "+string(pod.absurd)+" is negative or too large")
 	}
 	if p.bySize != nil {
+		p.first = f
 		p.bySize[pod.size()] = f
 	}
 	return f

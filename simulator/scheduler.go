@@ -26,6 +26,8 @@ type scheduler struct {
 	filters framework.Framework
 	// devices is nil if the profile has no DRA plugin.
 	devices devicePlugin
+	// resources is the profile's NodeResourcesFit plugin, if any.
+	resources filterPlugin
 	// spreadsByDefault means that a pod's controller decides how it must be spread.
 	spreadsByDefault bool
 	// These say that the profile is plain enough for each shortcut.
@@ -76,6 +78,10 @@ func newScheduler(ctx context.Context, s *Snapshot, sources Sources) (*scheduler
 	for _, name := range []string{names.PodTopologySpread, names.InterPodAffinity} {
 		wrap(name, func(p filterPlugin) fwk.Plugin { return skippablePlugin{p, &result.counted} })
 	}
+	wrap(names.NodeResourcesFit, func(p filterPlugin) fwk.Plugin {
+		result.resources = p
+		return p
+	})
 	wrap(names.VolumeBinding, func(p filterPlugin) fwk.Plugin { return narrowedVolumeBinding{p, s} })
 	wrap(names.NodeVolumeLimits, func(p filterPlugin) fwk.Plugin { return narrowedVolumeLimits{p, s} })
 	newDevicePlugin := registry[names.DynamicResources]

@@ -3,6 +3,7 @@ package devices
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -105,14 +106,20 @@ func (d Driver) Anonymous() Driver {
 func (inv Inventory) Fresh(node string, unique sets.Set[string]) Inventory {
 	poolName := func(pool int) string { return fmt.Sprintf("%s/simulated-%d", node, pool) }
 	result := make(Inventory, len(inv))
+	// Devices that share their attributes go on sharing them.
+	renewed := map[uintptr]map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{}
 	for i, driver := range inv {
 		result[i] = driver.rewrite(poolName, func(device *resourcev1.Device) {
-			device.Attributes = maps.Clone(device.Attributes)
-			for name, value := range device.Attributes {
-				if value.StringValue != nil && unique.Has(*value.StringValue) {
-					device.Attributes[name] = resourcev1.DeviceAttribute{StringValue: new(*value.StringValue + "-" + node)}
+			address := reflect.ValueOf(device.Attributes).Pointer()
+			if renewed[address] == nil {
+				renewed[address] = maps.Clone(device.Attributes)
+				for name, value := range device.Attributes {
+					if value.StringValue != nil && unique.Has(*value.StringValue) {
+						renewed[address][name] = resourcev1.DeviceAttribute{StringValue: new(*value.StringValue + "-" + node)}
+					}
 				}
 			}
+			device.Attributes = renewed[address]
 		})
 	}
 	return result

@@ -8,9 +8,9 @@ import (
 
 // devices remembers the parts of recent slices and claims, by their wire form.
 type devices struct {
-	mu    sync.Mutex
-	sizes recent[resourcev1.Device]
-	specs recent[resourcev1.ResourceClaimSpec]
+	mu                sync.Mutex
+	sizes, attributes recent[resourcev1.Device]
+	specs             recent[resourcev1.ResourceClaimSpec]
 }
 
 func (d *devices) trimSlice(slice *resourcev1.ResourceSlice) {
@@ -22,6 +22,9 @@ func (d *devices) trimSlice(slice *resourcev1.ResourceSlice) {
 		size = d.sizes.share(size, size.Marshal)
 		device.Capacity = size.Capacity
 		device.ConsumesCounters = size.ConsumesCounters
+		// The partitions of one profile on one GPU differ in their names and counters alone.
+		described := &resourcev1.Device{Attributes: device.Attributes}
+		device.Attributes = d.attributes.share(described, described.Marshal).Attributes
 	}
 }
 

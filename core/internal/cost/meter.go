@@ -179,7 +179,7 @@ func (m *Meter) claimed(node *observed.Node, known *gpuNode) float64 {
 	}
 	// Without a driver's pools, the hash does not follow the claims.
 	if hash == 0 || hash != known.hash {
-		held := slices.DeleteFunc(m.snapshot.Held(node.Sim), func(a devices.Allocation) bool { return !m.drivers.Has(a.Driver) })
+		held := slices.DeleteFunc(slices.Clone(m.snapshot.Held(node.Sim)), func(a devices.Allocation) bool { return !m.drivers.Has(a.Driver) })
 		known.hash = hash
 		known.claimed = weigh(inventory, held)
 	}
