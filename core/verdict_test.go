@@ -24,11 +24,15 @@ func TestVerdictNamesEachTrouble(t *testing.T) {
 			func(w *world, _ *pool) {
 				w.editNode("gpu-0", func(n *corev1.Node) {
 					n.Status.Conditions = []corev1.NodeCondition{{
-						Type: corev1.NodeReady, Status: corev1.ConditionFalse, LastTransitionTime: metav1.Now(), Message: "PLEG is not healthy",
+						Type: corev1.NodeReady, Status: corev1.ConditionFalse, LastTransitionTime: metav1.Now(),
+						Message: "PLEG is not healthy",
 					}}
 				})
 			},
-			map[string][]string{"status": {"1 node is not ready: gpu-0", "not been ready for 2m40s"}, "node gpu-0": {"PLEG is not healthy"}},
+			map[string][]string{
+				"status":     {"1 node is not ready: gpu-0", "not been ready for 2m40s"},
+				"node gpu-0": {"PLEG is not healthy"},
+			},
 		},
 		"lost devices": {
 			func(w *world, _ *pool) { w.publish("gpu-0") },
@@ -43,8 +47,11 @@ func TestVerdictNamesEachTrouble(t *testing.T) {
 			map[string][]string{"status": {"00:05:40 UTC, for another 2m40s", "sold out"}, "group gpu": {"until 2000-01-01 00:05:40"}},
 		},
 		"override": {
-			func(w *world, _ *pool) { w.override("gpu.yaml", "lables: {}") },
-			map[string][]string{"status": {"override for group gpu is ignored"}, "group gpu": {"override for group gpu is ignored", "lables"}},
+			func(w *world, _ *pool) { w.override("gpu.yaml", "labelz: {}") },
+			map[string][]string{
+				"status":    {"override for group gpu is ignored"},
+				"group gpu": {"override for group gpu is ignored", "labelz"},
+			},
 		},
 		"override under another key": {
 			func(w *world, _ *pool) { w.override("first", "group: id-gpu\nlabels: [") },
@@ -128,7 +135,9 @@ func TestRefusalsGiveFiguresAndNames(t *testing.T) {
 		w.deploy("zoned", 1, "cpu=1", func(p *corev1.Pod) {
 			p.Spec.Affinity = onlyOn("")
 			p.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms = []corev1.NodeSelectorTerm{{
-				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "zone", Operator: corev1.NodeSelectorOpIn, Values: []string{"a", "b"}}},
+				MatchExpressions: []corev1.NodeSelectorRequirement{
+					{Key: "zone", Operator: corev1.NodeSelectorOpIn, Values: []string{"a", "b"}},
+				},
 			}}
 		})
 		w.claiming("greedy", 1, gpus(3))

@@ -30,7 +30,7 @@ func (b *browser) want(name string, parts ...string) {
 			}
 		}
 		if cut := b.eval(`[...document.querySelectorAll('body *')].filter(e => e.getBoundingClientRect().right > innerWidth + 1 ||
-			e.tagName == 'SECTION' && e.scrollWidth > e.clientWidth).map(e => e.innerText).slice(-3).join(' | ')`); cut != "" {
+			e.tagName == 'SECTION' && e.scrollWidth > e.clientWidth).map(e => e.outerHTML).slice(-3).join(' | ')`); cut != "" {
 			b.t.Errorf("at %d px, page %s has this off the screen: %.300s", width, name, cut)
 		}
 		if flag.Lookup("test.artifacts").Value.String() == "true" {
@@ -67,7 +67,7 @@ func TestStatusPageInChromium(t *testing.T) {
 	b.want("status", "1 thing needs attention", "No group takes 3 pods", "It asks for 200 cpu", "36 of 56", "8 devices of "+rig.Driver,
 		"In progress", "Decided to grow group h100", "Done", "Decided to remove node cpu-")
 	if path := os.Getenv("SCREENSHOT"); path != "" {
-		b.resize(1280, 1060)
+		b.resize(1280, 1250)
 		b.screenshot(path)
 	}
 	if charts := b.eval(`String(document.querySelectorAll('svg path.main[d^=M]').length)`); charts != "3" {

@@ -65,7 +65,8 @@ func (g *group) trouble() string {
 	case !g.state.Healthy:
 		return "too many of its nodes are unready or missing"
 	case g.state.Backoff != nil:
-		return fmt.Sprintf("it is backed off until %s, for another %s: %v", clock(g.state.BackoffUntil), span(g.backoffLeft), g.state.Backoff)
+		return fmt.Sprintf("it is backed off until %s, for another %s: %v",
+			clock(g.state.BackoffUntil), span(g.backoffLeft), g.state.Backoff)
 	case g.template == nil:
 		return "it has no template"
 	}

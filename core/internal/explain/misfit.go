@@ -97,7 +97,8 @@ func (n *needs) lackedLabels(g *group) (causes []string) {
 		return causes
 	}
 	meets := func(terms ...corev1.NodeSelectorTerm) bool {
-		met, _ := schedulinghelpers.MatchNodeSelectorTerms(node, &corev1.NodeSelector{NodeSelectorTerms: terms}) // malformed terms match nothing
+		// Malformed terms match nothing.
+		met, _ := schedulinghelpers.MatchNodeSelectorTerms(node, &corev1.NodeSelector{NodeSelectorTerms: terms})
 		return met
 	}
 	terms := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
@@ -130,9 +131,9 @@ func (n *needs) untoleratedTaints(g *group) (causes []string) {
 
 // isBarred reports whether the verdict is about the group's state or a limit, so that it says nothing about the fit.
 func isBarred(verdict scaleup.Verdict) bool {
+	bars := []string{scaleup.ReasonMaxSize, scaleup.ReasonBackoff, scaleup.ReasonNotReady, scaleup.ReasonNodeLimit}
 	return slices.ContainsFunc(verdict.Reasons, func(reason string) bool {
-		return slices.Contains([]string{scaleup.ReasonMaxSize, scaleup.ReasonBackoff, scaleup.ReasonNotReady, scaleup.ReasonNodeLimit}, reason) ||
-			strings.HasPrefix(reason, "exceeded quota")
+		return slices.Contains(bars, reason) || strings.HasPrefix(reason, "exceeded quota")
 	})
 }
 

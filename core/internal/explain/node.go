@@ -74,7 +74,8 @@ func (v *view) ailment(n *node) string {
 	for _, c := range n.Status.Conditions {
 		if n.State == observed.Unready && c.Type == corev1.NodeReady && c.Status != corev1.ConditionTrue {
 			since := cmp.Or(c.LastTransitionTime, n.CreationTimestamp)
-			return strings.TrimSpace("It has not been ready for " + span(v.at.Sub(since.Time)) + ". " + sentence(cmp.Or(c.Message, c.Reason)))
+			cause := sentence(cmp.Or(c.Message, c.Reason))
+			return strings.TrimSpace("It has not been ready for " + span(v.at.Sub(since.Time)) + ". " + cause)
 		}
 	}
 	if lacks := lacksOf(n); len(lacks) > 0 && (n.State == observed.Unready || n.Degraded) {

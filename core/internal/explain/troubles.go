@@ -82,7 +82,8 @@ func (v *view) groupTroubles() (troubles []Trouble) {
 		}
 		if g.unrepaired != nil {
 			detail := "Their machines may still be paid for. The provider answered: " + withPeriod(g.unrepaired.Error())
-			troubles = append(troubles, Trouble{"Group " + g.name + " could not be cleared of failed orders", detail, link("group", g.id).Link})
+			summary := "Group " + g.name + " could not be cleared of failed orders"
+			troubles = append(troubles, Trouble{summary, detail, link("group", g.id).Link})
 		}
 	}
 	return troubles
@@ -175,7 +176,8 @@ func (v *view) podTroubles() (troubles []Trouble) {
 	add(counted(len(unscheduled), "pod", "has", "have")+" room, but no node", unscheduled)
 	for _, gang := range v.gangs {
 		if gang.State == gangs.Refused || gang.State == gangs.BackedOff {
-			troubles = append(troubles, Trouble{"Gang " + gangName(gang) + " gets no nodes", gang.Summary, link("gang", gangName(gang)).Link})
+			name := gangName(gang)
+			troubles = append(troubles, Trouble{"Gang " + name + " gets no nodes", gang.Summary, link("gang", name).Link})
 		}
 	}
 	return troubles
@@ -193,7 +195,8 @@ func (v *view) isLeftUnscheduled(o *outlook) bool {
 
 func (v *view) overrideTroubles() (troubles []Trouble) {
 	for _, problem := range v.overrideProblems {
-		troubles = append(troubles, Trouble{"Template override " + problem.Key + " is faulty", problem.Text, link("group", problem.Group).Link})
+		summary := "Template override " + problem.Key + " is faulty"
+		troubles = append(troubles, Trouble{summary, problem.Text, link("group", problem.Group).Link})
 	}
 	return troubles
 }
