@@ -25,6 +25,7 @@ const explainHelp = `Usage:
   cluster-autoscaler explain provreq|cb NAMESPACE/NAME, cq NAME
                                                   What becomes of a request, a buffer or a quota
   cluster-autoscaler explain cost                 What the groups cost, and the dearest idle nodes with what keeps them
+  cluster-autoscaler explain replacements         Moves and repairs, the moves that would pay, and broken nodes
   cluster-autoscaler explain decision ID          Its outcome, and the pods that it was for or moved
   cluster-autoscaler explain search TEXT          All that has the text in its name, and the decisions that mention it
   cluster-autoscaler explain status|troubles|groups|nodes|pods|gangs|reasons|decisions|provreqs|cb|cq

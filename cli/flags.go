@@ -91,6 +91,7 @@ func addDecisionFlags(f *pflag.FlagSet, o *config.Options) {
 	addHealthFlags(f, o)
 	addScaleDownFlags(f, o)
 	addRemovalFlags(f, o)
+	addReplacementFlags(f, o)
 	addBalancingFlags(f, &o.ScaleUp.Balancing)
 	addBatchFlags(f, o)
 }

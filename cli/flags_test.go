@@ -163,3 +163,35 @@ func TestKubernetesFlag(t *testing.T) {
 		}
 	}
 }
+
+func TestRepairSignalsAreParsedOrRefusedWithTheCause(t *testing.T) {
+	s, err := parseFlags([]string{
+		"--cloud-provider=coreweave", "--node-repair-signal=condition:GpuBad=True, wait=5m, reasons=Xid(48|79)|a,b",
+		"--node-repair-signal= device-taint:gpu.example.com/bad ", "--node-repair-ignore-signals=Ready,MissingGPUs",
+	}, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	first, second := s.options.Repair.Signals[0], s.options.Repair.Signals[1]
+	if first.Name != "GpuBad" || first.Wait != 5*time.Minute || !first.Reasons.MatchString("Xid79") || first.Reasons.MatchString("Xid790") ||
+		second.Kind != config.DeviceTaintSignal || second.Name != "gpu.example.com/bad" {
+		t.Errorf("the signals are %+v and %+v", first, second)
+	}
+	for flag, cause := range map[string]string{
+		"--node-repair-signal=GpuBad":                                  "want condition:TYPE=STATUS",
+		"--node-repair-signal=condition:GpuBad":                        "needs =True",
+		"--node-repair-signal=condition:GpuBad=True,reasons=a,wait=5m": "and then ,reasons",
+		"--node-repair-signal=condition:GpuBad=True,reasons=(":         "reasons:",
+		"--node-repair-signal=taint:a=b":                               "by its key alone",
+		"--node-repair-signal=taint:a:NoSchedule":                      "is not the name",
+		"--node-repair-signal=taint:a,wait=5":                          "not a duration",
+		"--node-repair-ignore-signals=GPUMemWatch":                     "no built-in signal",
+		"--node-replacement-schedule=nightly":                          "--node-replacement-schedule",
+		"--node-replacement-schedule=@every 1h":                        "give the minutes",
+		"--node-replacement-schedule=TZ=0":                             "--node-replacement-schedule",
+	} {
+		if _, err := parseFlags([]string{"--cloud-provider=coreweave", flag}, io.Discard); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%s gave %v, want %q", flag, err, cause)
+		}
+	}
+}

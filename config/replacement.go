@@ -15,6 +15,8 @@ type Moves struct {
 	MaxAtOnce int
 	// Schedule is a cron expression for the minutes in which a move may start, or is empty.
 	Schedule string
+	// SearchAll lifts the limit on one loop's search.
+	SearchAll bool
 }
 
 // Repair tunes the replacing of broken nodes.

@@ -33,6 +33,7 @@ type AutoscalingContext struct {
 // Listers serve what the simulator's snapshot does not hold, and what other goroutines than the loop's need.
 type Listers struct {
 	Nodes                  corelisters.NodeLister
+	Pods                   corelisters.PodLister
 	DaemonSets             appslisters.DaemonSetLister
 	ReplicaSets            appslisters.ReplicaSetLister
 	StatefulSets           appslisters.StatefulSetLister
@@ -46,6 +47,7 @@ type Listers struct {
 func NewListers(factory informers.SharedInformerFactory) Listers {
 	return Listers{
 		Nodes:                  factory.Core().V1().Nodes().Lister(),
+		Pods:                   factory.Core().V1().Pods().Lister(),
 		DaemonSets:             factory.Apps().V1().DaemonSets().Lister(),
 		ReplicaSets:            factory.Apps().V1().ReplicaSets().Lister(),
 		StatefulSets:           factory.Apps().V1().StatefulSets().Lister(),

@@ -23,6 +23,8 @@ type TemplateNodeInfo struct {
 	GPUs int
 	// Price has no part in Version.
 	Price Price
+	// NoRepair means that the operator leaves the group's broken nodes to the cloud.
+	NoRepair bool
 	// GPUsSeen means that a node of the group has shown GPUs. DevicesGuessed means that some were in use and hidden on every node.
 	GPUsSeen, DevicesGuessed bool
 	// VaryingLabels and ProvenLabels are sorted keys; see LabelVaries and LabelIsProven.

@@ -26,6 +26,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/cost"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/explain"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/replacement"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/report"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown/drain"
@@ -75,6 +76,7 @@ type Autoscaler struct {
 	ranks       expander.Ranks
 	scaleUp     *scaleup.Planner
 	scaleDown   *scaledown.Planner
+	replacement *replacement.Planner
 	actuator    actuator.Actuator
 	checkpoints *checkpoint.Store
 	meter       *cost.Meter
@@ -96,7 +98,7 @@ func Validate(options config.Options) error {
 	if err := simulator.ValidateConfigFile(options.SchedulerConfigFile); err != nil {
 		return fmt.Errorf("--scheduler-config-file: %w", err)
 	}
-	return nil
+	return replacement.Validate(options)
 }
 
 // ValidateExpanders checks what the expanders need of files, so that a standby fails as a leader would.
@@ -169,8 +171,10 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	a.readiness = processors.NewReadinessProcessor(a.AutoscalingContext, a.snapshot)
 	a.scaleUp = scaleup.NewPlanner(options, a.snapshot, chain, a.metrics)
 	a.scaleDown = scaledown.NewPlanner(rules, a.snapshot, guard, lastLeaderAt)
+	a.replacement = replacement.NewPlanner(rules, a.snapshot, members, guard)
 	a.checkpoints = checkpoint.NewStore(a.storage.configMaps, a.storage.names, a.scaleUp.Checkpoint(),
-		a.scaleUp.ProbeCheckpoint(), a.scaleUp.FailureCheckpoint(), a.gangs.Checkpoint(),
+		a.scaleUp.ProbeCheckpoint(), a.scaleUp.FailureCheckpoint(), a.gangs.Checkpoint(), a.replacement.GroupCheckpoint(), a.replacement.NodeCheckpoint(),
+
 		checkpoint.List("initialized.v1.json", a.readiness.Initialized, a.readiness.RestoreInitialized))
 	a.actuator = actuator.NewLive(a.AutoscalingContext, a.metrics, rules, a.save)
 	if options.DryRun {

@@ -192,3 +192,20 @@ func BenchmarkDevices(b *testing.B) {
 	}
 	c.run(plan, wait)
 }
+
+// BenchmarkMoves has 50 groups whose prices differ by a step from one to the next. A step of 0 has no prices. The small
+// one makes only moves of several nodes pay, and the large one most single ones.
+func BenchmarkMoves(b *testing.B) {
+	for _, step := range []float64{0, 0.002, 0.1} {
+		b.Run(fmt.Sprint("step=", step), func(b *testing.B) {
+			c := cpuBench(b, 50, 20)
+			c.options.Moves = config.Moves{Enabled: step > 0, MaxAtOnce: 1}
+			var prices []string
+			for i := 0; step > 0 && i < len(c.pools); i++ {
+				prices = append(prices, c.pools[i].name, fmt.Sprint("hourlyPrice: ", 1+step*float64(i)))
+			}
+			c.override(prices...)
+			c.run(wait)
+		})
+	}
+}

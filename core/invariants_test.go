@@ -23,10 +23,14 @@ type oracle struct {
 	givenUp  map[*stock]int
 	// initializedFor has the last process that saw each node with all its GPUs.
 	initializedFor map[string]*Autoscaler
+	// orderedFor has the ids of the replacements that have ordered, and loopAt is when the last loop began.
+	orderedFor sets.Set[string]
+	loopAt     time.Time
 }
 
 func (s *simulation) beforeLoop() {
 	defer s.lock()()
+	s.loopAt = time.Now()
 	if !s.lagging() || s.wanting == nil {
 		s.wanting = map[hardware]map[string]int{cpuOnly: {}, viaDRA: {}, viaPlugins: {}}
 		s.unusable = sets.New[string]()
@@ -50,7 +54,7 @@ func (s *simulation) beforeLoop() {
 			absent--
 			waitedOut := p.hardware != cpuOnly && s.gpus[name] < allGPUs && time.Since(node.CreationTimestamp.Time) >= startupTime &&
 				s.initializedFor[name] != s.autoscaler
-			if waitedOut || node.Spec.Unschedulable || taints.Has(node, taints.Deletion) {
+			if waitedOut || node.Spec.Unschedulable || taints.Has(node, taints.Deletion) || taints.Has(node, taints.Replacing) {
 				s.unusable.Insert(name)
 			}
 		}
@@ -106,7 +110,7 @@ func (s *simulation) checkOrder(ordered *stock, delta int) {
 		}
 	}
 	pods := slices.Collect(maps.Values(s.wanting[ordered.hardware]))
-	if needed := mostNodesFor(pods); usable+delta > needed && !s.dead {
+	if needed := mostNodesFor(pods); !s.isRecorded(ordered, delta) && usable+delta > needed && !s.dead {
 		s.t.Errorf("%d more for %s, though %d pods need %d nodes and %d are there or on their way", delta, ordered.name,
 			len(pods), needed, usable)
 	}
@@ -123,11 +127,15 @@ func (s *simulation) checkEviction(pod *corev1.Pod) {
 	if pod.Annotations[podkind.AnnotationPrefix+"safe-to-evict"] == "false" {
 		s.t.Errorf("protected pod %s was evicted", pod.Name)
 	}
+	if node := s.node(pod.Spec.NodeName); node != nil && !taints.Has(node, taints.Deletion) {
+		s.checkRoom(node, []*corev1.Pod{pod})
+	}
 }
 
 func (s *simulation) checkTainting(node *corev1.Node) {
 	defer s.lock()()
 	s.unusable.Insert(node.Name)
+	s.checkRoom(node, s.podsOn(node.Name))
 	if blind := !s.deniedAt.IsZero() &&
 		time.Since(s.deniedAt) > permissionInterval+stepTime; blind || s.refreshErr != nil || s.stockOf(node).readErr != nil {
 		s.t.Errorf("the removal of %s began on a partial view", node.Name)
@@ -208,6 +216,8 @@ func (s *simulation) unsettled() string {
 				return name + " has not joined"
 			case taints.Has(node, taints.Deletion):
 				return name + " is still tainted"
+			case recordOn(node) != nil || taints.Has(node, taints.Replacing) && s.gpus[name] != allGPUs/2:
+				return name + " is still marked for replacement"
 			case scales && s.options.ScaleDown.Enabled && p.target > p.min &&
 				!slices.ContainsFunc(s.podsOn(name), func(pod *corev1.Pod) bool { return !podkind.DaemonSetOrStatic(pod) }):
 				return name + " is idle"

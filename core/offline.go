@@ -36,6 +36,8 @@ func PlanOffline(ctx context.Context, options config.Options, cluster OfflineClu
 	options.GroupDefaults.UnneededTime = 0
 	options.GroupDefaults.UnreadyTime = 0
 	options.ScaleDown.DelayAfterAdd = 0
+	options.Moves.MinAge = 0
+	options.Moves.SearchAll = true
 	options.Requests.Batch = true
 	options.Requests.BatchSize = unlimited
 	options.ScaleDown.MaxParallelism = unlimited

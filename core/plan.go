@@ -9,6 +9,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/gangs"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/requests"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/iteration"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/replacement"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
@@ -34,17 +35,33 @@ func (a *Autoscaler) plan(ctx context.Context, seen iteration.Observation) itera
 	answers, backlog := round.Close(&plan.ScaleUp, seen.State, &plan.Gangs)
 	plan.Batch.Add(answers)
 	plan.Backlog = backlog
-	withdrawReleased(seen, &plan)
+	a.planShrinking(ctx, seen, &plan)
+	return plan
+}
+
+// planShrinking serves the replacements under way and repairs, then plain removals, then new moves.
+func (a *Autoscaler) planShrinking(ctx context.Context, seen iteration.Observation, plan *iteration.Plan) {
+	stop := a.metrics.Time("planReplacements")
+	round, begun := a.replacement.Open(ctx, replacement.Input{
+		Cluster: seen.Cluster, State: seen.State, Templates: seen.Templates, Underway: seen.Underway,
+		ScaleUp: plan.ScaleUp, Held: plan.Gangs.Held(), Halted: plan.Halt != "",
+	})
+	stop()
+	plan.Replacement = *begun
+	withdrawUnwanted(seen, plan)
 	if plan.Halt == "" && a.Options.ScaleDown.Enabled {
-		defer a.metrics.Time("findUnneeded")()
-		plan.ScaleDown = a.scaleDown.Plan(ctx, scaleDownInput(seen, &plan))
+		stop := a.metrics.Time("findUnneeded")
+		in := scaleDownInput(seen, plan)
+		in.Underway = round.Underway
+		plan.ScaleDown = a.scaleDown.Plan(ctx, in)
+		stop()
 	} else {
 		a.scaleDown.Skip(seen.Cluster.Now)
 		if !a.Options.ScaleDown.Enabled {
 			plan.ScaleDown.Steer = a.scaleDown.Unsteer(seen.Cluster)
 		}
 	}
-	return plan
+	plan.Replacement = round.Close(ctx, &plan.ScaleDown)
 }
 
 // haltOf stops all scaling while the cluster has no usable node and needs one, or too many are unready.
@@ -86,8 +103,8 @@ func (a *Autoscaler) demand(seen iteration.Observation, round *requests.Round, p
 // scaleDownInput takes the rest of the plan as carried out.
 func scaleDownInput(seen iteration.Observation, plan *iteration.Plan) scaledown.Input {
 	in := scaledown.Input{
-		Cluster: seen.Cluster, Templates: seen.Templates, Underway: seen.Underway, Paused: plan.ScaleUp.Gathering,
-		Released: map[string]int{}, Repairing: map[string]int{}, Held: map[string]scaledown.Kept{},
+		Cluster: seen.Cluster, Templates: seen.Templates, Paused: plan.ScaleUp.Gathering,
+		Released: map[string]int{}, Repairing: map[string]int{}, Held: maps.Clone(plan.Replacement.Held),
 	}
 	for name, gang := range plan.Gangs.Held() {
 		in.Held[name] = scaledown.Kept{Reason: scaledown.HeldForGang, Detail: "it holds room for " + gang}
@@ -101,6 +118,9 @@ func scaleDownInput(seen iteration.Observation, plan *iteration.Plan) scaledown.
 		if repair.Release {
 			in.Released[repair.Group.ID()] = 0
 		}
+	}
+	for id, sources := range plan.Replacement.Shrinking {
+		in.Repairing[id] += sources
 	}
 	return in
 }

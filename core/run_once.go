@@ -47,6 +47,7 @@ func (a *Autoscaler) act(ctx context.Context, seen iteration.Observation, plan *
 	for _, order := range result.Placed {
 		a.scaleUp.Accepted(order, now)
 	}
+	a.replacement.Begun(result.Begun)
 	a.scaleDown.Acted(result.Outcome, now)
 	return result
 }
@@ -70,7 +71,7 @@ func (a *Autoscaler) report(ctx context.Context, record *iteration.Record) {
 }
 
 func outcomeOf(plan *iteration.Plan, result iteration.Result) Outcome {
-	acted := len(result.Placed)+result.Started > 0 || plan.Backlog && result.Answered
+	acted := len(result.Placed)+result.Started+len(result.Begun) > 0 || plan.Backlog && result.Answered
 	for _, repair := range plan.Repairs {
 		acted = acted || result.TargetOf(repair.Group) < repair.Group.Target
 	}

@@ -129,6 +129,10 @@ func play(t *testing.T, told story) (trace, violations []string) {
 				s.step(stepTime)
 			}
 			s.recover()
+			if s.options.Moves.Enabled && len(s.stocks) > 1 {
+				s.restUnderSteadyDemand()
+				s.recover()
+			}
 			if told.Batch.Scarcity {
 				s.starve()
 			}
@@ -193,6 +197,7 @@ func (s *simulation) setUp() {
 		}
 	}
 	s.setUpBatch()
+	s.setUpReplacement()
 	if s.story.DaemonSet {
 		s.daemonSet("agent", "cpu=100m", nil)
 	}

@@ -17,8 +17,10 @@ import (
 // story is all that one run of the simulation depends on.
 type story struct {
 	// Options names the switches to flip and the settings to apply.
-	Options          []string
-	ByTaint          bool
+	Options []string
+	ByTaint bool
+	// Ranked makes each pool preferred to the one before.
+	Ranked           bool
 	Pools            []poolSpec
 	Apps             []appSpec
 	MaxNodesTotal    int
@@ -42,6 +44,8 @@ type poolSpec struct {
 	Hardware         hardware
 	Min, Nodes, Max  int
 	DriverLagMinutes int
+	// Price is 0 if it is not known.
+	Price int
 }
 
 type protection string
@@ -90,6 +94,7 @@ func drawStory(t *rapid.T) story {
 		p.DriverLagMinutes = upTo(t, 2)
 		return p
 	}), 1, 3).Draw(t, "")
+	drawReplacement(t, &s)
 	s.Apps = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) appSpec {
 		quarters := 1 << upTo(t, 2)
 		return appSpec{
@@ -212,6 +217,14 @@ var faults = map[string]func(s *simulation, which, amount int){
 				}
 			})
 		}
+	}),
+	"a GPU fails": onANode(func(s *simulation, _ *stock, node *corev1.Node, amount int) {
+		s.editNode(node.Name, failGPU)
+		s.after(time.Duration(1+amount*amount)*90*time.Second, func() {
+			if s.node(node.Name) != nil {
+				s.editNode(node.Name, healGPU)
+			}
+		})
 	}),
 	"a protected pod lands": func(s *simulation, which, amount int) {
 		s.landing = &landing{on: nth([]verb{updatingNode, evicting}, which), after: time.Duration(amount) * time.Second}

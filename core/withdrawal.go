@@ -10,10 +10,14 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 )
 
-// withdrawReleased adds to the repairs the nodes that a gang has given up before a machine stood behind them.
-func withdrawReleased(seen iteration.Observation, plan *iteration.Plan) {
+// withdrawUnwanted takes back the nodes that a gang or a replacement has given up before a machine stood behind them.
+func withdrawUnwanted(seen iteration.Observation, plan *iteration.Plan) {
 	for _, group := range seen.Cluster.Groups {
 		floor, released := plan.Gangs.Released[group.ID()]
+		if unwanted := plan.Replacement.Withdraw[group.ID()]; unwanted > 0 && !released {
+			floor = group.Target - unwanted
+			released = true
+		}
 		repaired := slices.ContainsFunc(plan.Repairs, func(r clusterstate.Repair) bool { return r.Group == group })
 		if !released || repaired || group.Err != nil || group.Options.ZeroOrMax || isCountedOn(group, plan) {
 			continue
@@ -35,6 +39,6 @@ func isCountedOn(group *observed.Group, plan *iteration.Plan) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(plan.ScaleUp.Placements, waits) ||
+	return slices.ContainsFunc(plan.ScaleUp.Placements, waits) || plan.Replacement.Awaited.Has(group) ||
 		slices.ContainsFunc(plan.ScaleUp.Orders, func(o scaleup.Order) bool { return o.Group == group })
 }

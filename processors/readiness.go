@@ -55,6 +55,7 @@ func (p *ReadinessProcessor) ClassifyBeforeTemplates(cluster *observed.Cluster) 
 			if !isReady(node.Node) {
 				node.State = observed.Unready
 			}
+			node.Faults = p.faultsOf(node, node.Readiness, p.advertisedBy(node), nil)
 		}
 	}
 }

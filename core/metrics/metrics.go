@@ -36,6 +36,10 @@ type Metrics struct {
 	GroupFailedScaleUps, FailedRemovals *prometheus.CounterVec
 	LongestPodWait, LongestGangWait     prometheus.Gauge
 
+	Replacing, Broken, RepairDue, RepairBreaker *prometheus.GaugeVec
+	Replacements                                *prometheus.CounterVec
+	MoveSavings                                 prometheus.Gauge
+
 	RemovalLatency *prometheus.HistogramVec
 	SkippedPods    *prometheus.GaugeVec
 
@@ -108,6 +112,13 @@ func build(f factory) *Metrics {
 		FailedRemovals:      f.counters("node_group_failed_removals_total", "Removals that began and were given up.", "node_group"),
 		LongestPodWait:      f.gauge("longest_pod_wait_seconds", "Longest wait of an unschedulable pod that may cause a scale-up."),
 		LongestGangWait:     f.gauge("longest_gang_wait_seconds", "Longest wait of a gang that is neither Incomplete nor Blocked."),
+
+		Replacing:     f.gauges("node_replacements_count", "Moves and repairs under way.", "reason"),
+		Replacements:  f.counters("node_replacements_total", "Moves and repairs that have ended.", "reason", "outcome"),
+		MoveSavings:   f.gauge("node_replacement_hourly_savings", "What the moves that are worth making would save, in the prices' currency."),
+		Broken:        f.gauges("broken_nodes_count", "Nodes with a fault, by the state of their repair.", "node_group", "signal", "state"),
+		RepairDue:     f.gauges("node_repair_due_seconds", "Time until a node's fault has lasted long enough for a repair.", "node"),
+		RepairBreaker: f.gauges("node_repair_breaker_open", "1 while too many faults keep a group's repairs from starting.", "node_group"),
 
 		durations: f.histograms("function_duration_seconds", "Time per step of the loop.",
 			prometheus.ExponentialBucketsRange(0.1, 1800, 150), "function"),

@@ -46,6 +46,7 @@ func (l *Learner) merge(group *observed.Group, stored *learnedTemplate) *caconte
 	}
 	info.GPUsSeen = nodeHardware{resources: known.Hardware.Resources}.hasGPUs(l.gpus) ||
 		slices.ContainsFunc(known.Hardware.Drivers, func(d storedDriver) bool { return l.gpus.Has(d.Name) })
+	info.NoRepair = over != nil && over.noRepair
 	info.DevicesGuessed = slices.ContainsFunc(known.Hardware.Drivers, func(d storedDriver) bool { return d.Guessed > 0 })
 	if len(stored.OtherTypes) > 0 {
 		info.GPUs = max(info.GPUs, stored.mostGPUs(l.gpus))

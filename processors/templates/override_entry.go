@@ -36,8 +36,9 @@ type override struct {
 	removedTaints []corev1.Taint
 	resources     corev1.ResourceList
 	// drivers has an empty driver for one to take away.
-	drivers []devices.Driver
-	price   cacontext.Price
+	drivers  []devices.Driver
+	price    cacontext.Price
+	noRepair bool
 }
 
 func parseOverride(text string) (*override, error) {
@@ -48,7 +49,7 @@ func parseOverride(text string) (*override, error) {
 	if !root.IsSet() {
 		return nil, errors.New("the entry is empty; delete its key to end the override")
 	}
-	fields := root.Struct("group", "labels", "taints", "resources", "devices", "hourlyPrice")
+	fields := root.Struct("group", "labels", "taints", "resources", "devices", "hourlyPrice", "repair")
 	entry := &override{text: text, group: fields["group"].Text(), labels: map[string]*string{}, resources: corev1.ResourceList{}}
 	for key, value := range fields["labels"].Entries {
 		check(value, validation.IsQualifiedName(key), validation.IsValidLabelValue(value.Text()))
@@ -78,6 +79,12 @@ func parseOverride(text string) (*override, error) {
 	}
 	entry.drivers = parseDrivers(fields["devices"])
 	entry.price = parsePrice(fields["hourlyPrice"])
+	if field := fields["repair"]; field.IsSet() {
+		repair, err := strconv.ParseBool(field.Text())
+		if entry.noRepair = !repair; err != nil {
+			field.Fail("must be true or false")
+		}
+	}
 	return entry, root.Err()
 }
 

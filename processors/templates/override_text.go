@@ -26,6 +26,7 @@ type (
 		Resources map[corev1.ResourceName]string `json:"resources,omitempty"`
 		Devices   []deviceText                   `json:"devices,omitempty"`
 		Price     *float64                       `json:"hourlyPrice,omitempty"`
+		Repair    *bool                          `json:"repair,omitempty"`
 	}
 	taintText struct {
 		Key    string             `json:"key"`
@@ -48,6 +49,9 @@ func OverrideText(group string, template *cacontext.TemplateNodeInfo) string {
 	// The provider's price is left out, since a copy would not follow it.
 	if template.Price.Overridden {
 		entry.Price = &template.Price.Hourly
+	}
+	if template.NoRepair {
+		entry.Repair = new(false)
 	}
 	for _, taint := range template.Node.Spec.Taints {
 		entry.Taints = append(entry.Taints, taintText{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})

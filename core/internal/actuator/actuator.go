@@ -93,6 +93,7 @@ func (a *Live) Act(ctx context.Context, cluster *observed.Cluster, plan *iterati
 			result.Answered = result.Answered || applied && change.Answer != ""
 		}
 	}
+	a.replace(ctx, plan.Replacement, &result)
 	if plan.Halt == "" && a.Options.ScaleDown.Enabled {
 		result.Tried = plan.ScaleDown.Removals
 		result.Started, result.Err = a.scaleDown(ctx, plan.ScaleDown, cluster.Now)

@@ -134,5 +134,8 @@ func (a *Live) reportDeleted(ctx context.Context, j *job) {
 	if j.State != observed.Ready {
 		reason = "unready"
 	}
+	if j.Purpose.Replacement {
+		reason = "replaced"
+	}
 	a.metrics.ScaledDown.Add(j.hardware, 1, reason)
 }

@@ -44,14 +44,17 @@ func (a *Live) prepare(ctx context.Context, j *job) error {
 		return err
 	}
 	pods := j.review.Move
-	if len(pods) > 0 && j.Empty() {
-		return errLanded(pods[0])
+	// A replacement has found room only for the pods that it knew.
+	for _, pod := range pods {
+		if j.Empty() || j.Purpose.Replacement && !containsPod(j.Pods, pod) {
+			return errLanded(pod)
+		}
 	}
 	if len(pods) < 2 && !j.Group.Options.ZeroOrMax {
 		return nil
 	}
 	// Only the API server knows what its webhooks refuse. Some relent after a real attempt, so those pods go first.
-	return a.evictAndAwait(ctx, j, a.refusedInDryRun(ctx, pods))
+	return a.evictInWaves(ctx, j, a.refusedInDryRun(ctx, pods))
 }
 
 func errLanded(pod *corev1.Pod) error {
@@ -65,7 +68,7 @@ func (a *Live) empty(ctx context.Context, j *job) error {
 			return errLanded(j.review.Move[0])
 		}
 		for _, band := range a.inBands(j.review.Move) {
-			if err := a.evictAndAwait(ctx, j, band); err != nil {
+			if err := a.evictInWaves(ctx, j, band); err != nil {
 				return err
 			}
 		}
@@ -106,7 +109,7 @@ func (a *Live) review(ctx context.Context, j *job) error {
 		return err
 	}
 	j.reviewedAt = time.Now()
-	j.review = a.rules.Review(slices.DeleteFunc(pods, j.hasComeBack), drain.NewBudgets(a.Listers.PodDisruptionBudgets), j.reviewedAt)
+	j.review = a.rules.For(j.Purpose).Review(slices.DeleteFunc(pods, j.hasComeBack), drain.NewBudgets(a.Listers.PodDisruptionBudgets), j.reviewedAt)
 	if hold := cmp.Or(j.review.Blocker, j.review.Finishing); hold != nil {
 		return hold
 	}
@@ -117,7 +120,8 @@ func (a *Live) review(ctx context.Context, j *job) error {
 // the node, since another eviction would only bring the next.
 func (j *job) hasComeBack(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	return owner != nil && drain.SafeToEvict(pod) && !pod.CreationTimestamp.Time.Before(j.taintedAt.Truncate(time.Second)) &&
+	return owner != nil && (drain.SafeToEvict(pod) || j.Purpose.Overdue) &&
+		!pod.CreationTimestamp.Time.Before(j.taintedAt.Truncate(time.Second)) &&
 		slices.ContainsFunc(j.evicted, func(evicted *corev1.Pod) bool {
 			other := metav1.GetControllerOfNoCopy(evicted)
 			return other != nil && other.UID == owner.UID
@@ -127,7 +131,7 @@ func (j *job) hasComeBack(pod *corev1.Pod) bool {
 // checkMarks lets an operator stop a removal that has begun.
 func (a *Live) checkMarks(j *job) error {
 	if node, err := a.Listers.Nodes.Get(j.Name); err == nil {
-		return a.refuseIfMarked(node)
+		return cmp.Or(a.refuseIfMarked(node), j.checkReplacement(node))
 	}
 	return nil
 }

@@ -21,6 +21,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown/drain"
 	"k8s.io/autoscaler/cluster-autoscaler/core/metrics"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
 
 const taintsAtOnce = 5
@@ -49,7 +50,10 @@ func (a *Live) remove(ctx context.Context, nodes []*scaledown.Unneeded) (started
 		planned[node.Group]++
 		moving := sets.New[types.UID]()
 		for _, pod := range node.Pods {
-			moving.Insert(pod.UID)
+			// A replacement finds no room for a pod that nothing will create again.
+			if !node.Purpose.Replacement || podkind.ControllerUID(pod) != "" {
+				moving.Insert(pod.UID)
+			}
 		}
 		a.update(node.Node, func(r *removal) { *r = removal{phase: draining, moving: moving} })
 	}

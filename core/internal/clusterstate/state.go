@@ -35,6 +35,11 @@ type GroupState struct {
 // Waiting counts the nodes that pods can be waiting for.
 func (g GroupState) Waiting() int { return g.Upcoming + g.NotStarted }
 
+// Absent counts the nodes that the group's target promises and that have not registered.
+func (g GroupState) Absent(target int) int {
+	return max(target-(g.Registered()-g.BeingDeleted), g.Upcoming)
+}
+
 // Counts are nodes and instances by class.
 type Counts struct {
 	Ready, NotStarted, Unready, Suspended, BeingDeleted int

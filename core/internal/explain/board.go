@@ -83,6 +83,7 @@ type view struct {
 	gangs     []*gangs.Status
 	bill      cost.Bill
 
+	replacements     replacements
 	overrideProblems []templates.OverrideProblem
 	// paused keeps all removals from starting, for another cause than a cool-down.
 	paused bool
@@ -151,6 +152,7 @@ func (b *Board) Publish(ctx context.Context, loop *iteration.Record) {
 		v.halted = "Too many nodes are unready."
 	}
 	v.overrideProblems = v.OverrideProblems()
+	v.replacements = replacementsOf(loop)
 	v.addGroups(loop, last)
 	v.addNodes(loop)
 	all := sync.OnceValue(v.findOutlooks)
@@ -248,7 +250,7 @@ func (v *view) addNodes(loop *iteration.Record) {
 		n.quietUntil = loop.ScaleDown.CoolDownOf(unneeded)
 		n.toMove = unneeded.Pods
 	}
-	for _, removal := range plan.Removals {
+	for _, removal := range slices.Concat(loop.Replacement.Removals, plan.Removals) {
 		n := v.node(removal.Name)
 		n.chosen = true
 		n.group.removals++

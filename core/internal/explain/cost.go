@@ -26,6 +26,7 @@ type Cost struct {
 	Groups     []GroupCost      `json:"groups"`
 	Causes     []CauseCost      `json:"causes"`
 	IdleNodes  *List[*IdleNode] `json:"idleNodes"`
+	Moves      *Moves           `json:"moves,omitempty"`
 }
 
 // GroupCost is one group's part. Its amounts of money are absent without a price.
@@ -99,7 +100,7 @@ func (g *group) price() cacontext.Price {
 }
 
 func (v *view) cost(query url.Values) document.Document {
-	d := &Cost{Time: v.at, Groups: []GroupCost{}, Causes: []CauseCost{}, IdleNodes: v.listIdleNodes(query, pageSize)}
+	d := &Cost{Time: v.at, Groups: []GroupCost{}, Causes: []CauseCost{}, IdleNodes: v.listIdleNodes(query, pageSize), Moves: v.moves()}
 	var hourly, idleHourly float64
 	var anyPriced bool
 	byCause, priced := map[cost.Cause]cost.Idle{}, map[cost.Cause]bool{}
@@ -204,7 +205,7 @@ func (d *Cost) Sections() []document.Section {
 			{Text: moneyText(g.HourlyPrice)}, {Text: moneyText(g.Hourly)}, g.GPUs.cell(),
 		}, g.cells()...))
 	}
-	return slices.Concat(sections, d.IdleNodes.Sections(), []document.Section{groups})
+	return slices.Concat(sections, d.IdleNodes.Sections(), d.Moves.sections(), []document.Section{groups})
 }
 
 // CostChange is what the groups' targets cost for an hour, before and after a plan.

@@ -20,8 +20,8 @@ type Decision struct {
 	// ID counts up through restarts. A summary has none.
 	ID   int       `json:"id,omitempty"`
 	Time time.Time `json:"time"`
-	// Kind is ScaleUp, ScaleUpFailed, ScaleDown, Repair, or Summary for an hour of older ones. A dry run adds Agreed,
-	// Diverged and Observed.
+	// Kind is ScaleUp, ScaleUpFailed, ScaleDown, Move, NodeRepair, Repair for an order that is taken back, or Summary
+	// for an hour of older ones. A dry run adds Agreed, Diverged and Observed.
 	Kind    string `json:"kind"`
 	Group   string `json:"group"`
 	GroupID string `json:"groupID,omitempty"`
@@ -34,6 +34,8 @@ type Decision struct {
 	Outcome Outcome   `json:"outcome,omitempty"`
 	Result  string    `json:"result,omitempty"`
 	Ended   time.Time `json:"ended,omitzero"`
+	// Replacement is the id of a move or a node's repair.
+	Replacement string `json:"replacement,omitempty"`
 	// Nodes is how many an order adds.
 	Nodes int `json:"nodes,omitempty"`
 	// Pods are the first of the PodCount that an order is for, or that a removal moves.

@@ -12,7 +12,7 @@ import (
 // patience is how long the autoscaler in charge gets to do what a dry run would do.
 const patience = time.Minute
 
-type proposalKey struct{ group, node, what string }
+type proposalKey struct{ kind, group, node, what string }
 
 // proposal is a step that a dry run would take, and so plans again in every loop.
 type proposal struct {
@@ -35,7 +35,7 @@ func (j *journal) compareDryRun(steps []step, last, v *view) []Decision {
 		}
 	}
 	for _, s := range steps {
-		key := proposalKey{s.Group, s.Node, s.what}
+		key := proposalKey{s.Kind, s.Group, s.Node, s.what}
 		p := j.standing[key]
 		switch {
 		case p == nil:
@@ -53,7 +53,7 @@ func (j *journal) compareDryRun(steps []step, last, v *view) []Decision {
 	}
 	// A step that comes back after a cool-down, or after an expander's random choice of another, is no news.
 	maps.DeleteFunc(j.standing, func(key proposalKey, p *proposal) bool {
-		if n := v.node(key.node); n != nil {
+		if n := v.node(key.node); n != nil && key.kind == "ScaleDown" {
 			return n.since.IsZero()
 		}
 		return v.at.Sub(p.last) > patience

@@ -18,6 +18,9 @@ type Forecast struct {
 	// HourlyCost is absent if no group has a price.
 	HourlyCost *CostChange `json:"hourlyCost,omitempty"`
 	Gangs      []*Gang     `json:"gangs,omitempty"`
+	// Moves and the repairs of Broken nodes come on top of the groups' changes.
+	Moves  *Moves       `json:"moves,omitempty"`
+	Broken []BrokenNode `json:"broken,omitempty"`
 	// Pending has an entry for each reason.
 	Pending []PendingPods `json:"pending"`
 	Nodes   []NodeFate    `json:"nodes"`
@@ -87,6 +90,8 @@ func (b *Board) Forecast(notes []string) *Forecast {
 		f.Groups = append(f.Groups, v.changeOf(g, removed[g]))
 	}
 	f.HourlyCost = costChangeOf(f.Groups)
+	f.Moves = v.moves()
+	f.Broken = v.replacements.broken
 	for _, gang := range v.gangs {
 		f.Gangs = append(f.Gangs, v.describeGang(gang))
 	}
@@ -188,7 +193,8 @@ func (f *Forecast) Sections() []document.Section {
 		held.Title = fmt.Sprintf("%s (%d of %d; -o json has all)", held.Title, mostRows, len(held.Rows))
 		held.Rows = held.Rows[:mostRows]
 	}
-	sections := slices.Concat([]document.Section{groups, f.HourlyCost.section(), gangs}, refused,
+	sections := slices.Concat([]document.Section{groups, f.HourlyCost.section()}, f.Moves.sections(), brokenSections(f.Broken),
+		[]document.Section{gangs}, refused,
 		[]document.Section{pending, held, {Title: "Notes", Lines: f.Notes}})
 	return slices.DeleteFunc(sections, func(s document.Section) bool { return len(s.Rows)+len(s.Lines) == 0 })
 }

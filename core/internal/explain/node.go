@@ -39,6 +39,8 @@ type Node struct {
 	PodsToMove  []string     `json:"podsToMove,omitempty"`
 	// WaitingPods are pending, and expected to run here.
 	WaitingPods []string `json:"waitingPods,omitempty"`
+	// Replacement describes its move or repair, or says why it has none.
+	Replacement string `json:"replacement,omitempty"`
 	// Trouble says what is wrong with a node that is unready or degraded.
 	Trouble   string      `json:"trouble,omitempty"`
 	Decisions []*Decision `json:"decisions,omitempty"`
@@ -98,6 +100,7 @@ func (v *view) explainNode(name string) (document.Document, error) {
 	}
 	d := v.describeNode(n)
 	d.GPUs = v.gpus()[n]
+	d.Replacement = v.replacementOf(name)
 	d.PodsToMove = namesOf(n.toMove)
 	d.Decisions = latest(v.decisionsWhere(func(d *Decision) bool { return d.Node == name }))
 	for _, o := range v.outlooks() {
@@ -188,6 +191,7 @@ func (d *Node) Sections() []document.Section {
 		{Name: "Group", Cell: link("group", d.Group)},
 		{Name: "State", Cell: stateCell(d.State)},
 		fact("To release it", d.Release),
+		fact("Move or repair", d.Replacement),
 		fact("Lacks", strings.Join(d.Lacks, ", ")),
 		fact("Requested", d.Utilization.text()), {Name: "GPUs in use", Cell: d.GPUs.cell()},
 		fact("Unneeded since", clock(d.UnneededSince)), fact("Can go at", clock(d.GoesAt)), fact("As of", clock(d.Time)),

@@ -18,8 +18,10 @@ import (
 // followers bring a decision in progress up to date, by its kind. They go by what the cluster shows, since the decision
 // may be an earlier leader's.
 var followers = map[string]func(*following, *Decision){
-	"ScaleUp":   (*following).order,
-	"ScaleDown": (*following).removal,
+	"ScaleUp":    (*following).order,
+	"ScaleDown":  (*following).removal,
+	"Move":       (*following).replacement,
+	"NodeRepair": (*following).replacement,
 }
 
 // following is one loop's pass over the decisions in progress, from the newest to the oldest.

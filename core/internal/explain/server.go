@@ -27,16 +27,17 @@ var objects = map[string]func(*view, string) (document.Document, error){
 }
 
 var lists = map[string]func(*view, url.Values) document.Document{
-	"status":    func(v *view, _ url.Values) document.Document { return v.overview() },
-	"search":    (*view).search,
-	"troubles":  paged((*view).listTroubles),
-	"cost":      (*view).cost,
-	"groups":    paged((*view).listGroups),
-	"nodes":     paged((*view).listNodes),
-	"pods":      paged((*view).listPods),
-	"gangs":     paged((*view).listGangs),
-	"reasons":   paged((*view).listReasons),
-	"decisions": paged((*view).listDecisions),
+	"status":       func(v *view, _ url.Values) document.Document { return v.overview() },
+	"search":       (*view).search,
+	"troubles":     paged((*view).listTroubles),
+	"cost":         (*view).cost,
+	"groups":       paged((*view).listGroups),
+	"nodes":        paged((*view).listNodes),
+	"pods":         paged((*view).listPods),
+	"gangs":        paged((*view).listGangs),
+	"reasons":      paged((*view).listReasons),
+	"decisions":    paged((*view).listDecisions),
+	"replacements": (*view).listReplacements,
 
 	"provisioningrequests": listCustom(apis.ProvisioningRequest),
 	"capacitybuffers":      listCustom(apis.CapacityBuffer),
@@ -51,6 +52,9 @@ func (v *view) menu() []document.Cell {
 	menu := []document.Cell{
 		{Text: "Status", Link: "./"}, {Text: "Groups", Link: "groups"}, {Text: "Nodes", Link: "nodes"},
 		{Text: "Pending pods", Link: "pods"}, {Text: "Decisions", Link: "decisions"}, {Text: "Cost", Link: "cost"},
+	}
+	if r := v.replacements; len(r.underway)+len(r.survey.Proposals)+len(r.broken) > 0 {
+		menu = append(menu, document.Cell{Text: "Moves and repairs", Link: "replacements"})
 	}
 	if len(v.gangs) > 0 {
 		menu = append(menu, document.Cell{Text: "Gangs", Link: "gangs"})

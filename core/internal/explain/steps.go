@@ -37,6 +37,7 @@ func stepsOf(loop *iteration.Record, v *view) []step {
 			})
 		}
 	}
+	steps = append(steps, replacementSteps(loop, v.Options.DryRun)...)
 	for _, removal := range loop.ScaleDown.Removals {
 		steps = append(steps, removalStep(removal))
 	}

@@ -30,6 +30,7 @@ var troubleChecks = []func(*view) []Trouble{
 	(*view).loopTroubles,
 	(*view).groupTroubles,
 	(*view).nodeTroubles,
+	(*view).faultTroubles,
 	(*view).removalTroubles,
 	(*view).podTroubles,
 	(*view).overrideTroubles,

@@ -3,6 +3,8 @@
 package iteration
 
 import (
+	"slices"
+
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/custom"
@@ -10,6 +12,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/quotas"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/clusterstate"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/cost"
+	"k8s.io/autoscaler/cluster-autoscaler/core/internal/replacement"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
@@ -57,6 +60,8 @@ type Plan struct {
 	Pending   processors.Pending
 	ScaleUp   scaleup.Plan
 	ScaleDown scaledown.Plan
+	// Replacement has the moves, and the repairs of broken nodes.
+	Replacement replacement.Plan
 	// Gangs has those that wait, whether a PodGroup or a request names them.
 	Gangs gangs.Result
 	// Batch has the requests, buffers and quotas, and the changes to their statuses.
@@ -75,6 +80,8 @@ type Result struct {
 	// Unrepaired says what went wrong in each group's repair, by id.
 	Unrepaired map[string]RepairErrors
 	scaledown.Outcome
+	// Begun are the replacements whose sources have been marked.
+	Begun []replacement.Start
 	// Answered means that a request has been given a new answer.
 	Answered bool
 	// Err says why some nodes could not be tainted.
@@ -90,4 +97,13 @@ func (r Result) TargetOf(group *observed.Group) int {
 		return target
 	}
 	return group.Target
+}
+
+// ReplacementStatuses describes the moves and repairs that are under way, or that began or ended in this loop.
+func (r *Record) ReplacementStatuses() []*replacement.Status {
+	statuses := slices.Clone(r.Replacement.Statuses)
+	for _, start := range r.Begun {
+		statuses = append(statuses, start.Status)
+	}
+	return statuses
 }

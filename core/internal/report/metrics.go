@@ -84,6 +84,7 @@ func (r *Reporter) publishMetrics(loop *iteration.Record) {
 	r.addGangMetrics(loop)
 	r.addWaitMetrics(loop)
 	r.addCostMetrics(loop)
+	r.addReplacementMetrics(loop)
 	r.addScaleDownMetrics(loop.ScaleDown, loop.Cluster.Now)
 }
 

@@ -41,6 +41,8 @@ type Reporter struct {
 	kept    map[string]scaledown.Kept
 	// gangs holds what was last said of each.
 	gangs map[gangs.Key]string
+	// replacements holds what was last said of each, of each broken node and of each breaker.
+	replacements map[string]string
 	// warned holds the causes that kept nodes in the last loop and have been warned of.
 	warned       sets.Set[string]
 	series       metrics.Series
@@ -72,6 +74,7 @@ func (r *Reporter) Publish(ctx context.Context, loop *iteration.Record) {
 	r.reportNodes(ctx, loop.Cluster)
 	r.reportScaleUp(ctx, loop.ScaleUp)
 	r.reportGangs(ctx, loop)
+	r.reportReplacements(ctx, loop)
 	r.reportKept(ctx, loop.ScaleDown.Kept)
 	r.warnOfKept(ctx, loop)
 	if r.status == nil {

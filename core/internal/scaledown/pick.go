@@ -103,7 +103,7 @@ func (k *picking) obstacle(node *Unneeded) Kept {
 	case len(needed) > 0:
 		return Kept{Reason: ResourceMinimum, Detail: strings.Join(needed, ", ")}
 	}
-	if err := k.checkRemoval(group, slices.Concat(k.Underway.nodesOf(group), going, []*corev1.Node{node.Node.Node})); err != nil {
+	if err := k.checkRemoval(group, slices.Concat(k.Underway.NodesOf(group), going, []*corev1.Node{node.Node.Node})); err != nil {
 		return Kept{Reason: GroupRefuses, Detail: err.Error()}
 	}
 	return Kept{}

@@ -57,13 +57,13 @@ type Input struct {
 	Paused bool
 	// Released maps group ids to the target down to which their empty nodes go without any wait.
 	Released map[string]int
-	// Held says what each node is kept for that a gang, a move or a repair counts on. It neither goes nor takes evicted pods.
+	// Held says what each node is kept for that a gang, a move or a repair counts on. A gang's takes no evicted pods.
 	Held map[string]Kept
 }
 
 // remaining is the group's target once all that is under way has ended.
 func (in Input) remaining(group *observed.Group) int {
-	return group.Target - len(in.Underway.nodesOf(group)) - in.Repairing[group.ID()]
+	return group.Target - len(in.Underway.NodesOf(group)) - in.Repairing[group.ID()]
 }
 
 // NewPlanner takes the time of the previous leader's last loop, which decides whether its timers can be trusted.

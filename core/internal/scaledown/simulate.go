@@ -22,7 +22,7 @@ func (p *Planner) simulate(ctx context.Context, in Input, candidates []*Unneeded
 		return
 	}
 	cluster := in.Cluster
-	isHeld := func(node *simulator.Node) bool { return in.Held[node.Name()].Reason != 0 }
+	isHeld := func(node *simulator.Node) bool { return in.Held[node.Name()].Reason == HeldForGang }
 	search := newSearch(p.snapshot, slices.DeleteFunc(destinations(cluster, candidates), isHeld), candidates)
 	began := time.Now()
 	limit := p.unneededLimit()

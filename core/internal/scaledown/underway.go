@@ -1,10 +1,13 @@
 package scaledown
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"k8s.io/autoscaler/cluster-autoscaler/config"
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 )
 
@@ -41,7 +44,7 @@ func (u *Underway) Close(group *observed.Group) {
 	u.Closed[group.ID()] = group.TaintSignalled()
 }
 
-// count, like nodesOf, leaves out the nodes that are no longer part of their group's target.
+// count, like NodesOf, leaves out the nodes that are no longer part of their group's target.
 func (u *Underway) count() (removals, drains int) {
 	for _, r := range u.removals {
 		if r.Leaving {
@@ -55,7 +58,21 @@ func (u *Underway) count() (removals, drains int) {
 	return removals, drains
 }
 
-func (u *Underway) nodesOf(group *observed.Group) (nodes []*corev1.Node) {
+// Clone returns one that can be added to on its own.
+func (u Underway) Clone() Underway {
+	u.removals = slices.Clone(u.removals)
+	u.Closed = maps.Clone(u.Closed)
+	return u
+}
+
+// HasSlot reports whether one more removal may start in the group.
+func (u *Underway) HasSlot(options config.ScaleDown, group *observed.Group, needsDrain bool) bool {
+	removals, drains := u.count()
+	return removals < options.MaxParallelism && !u.Closed[group.ID()] && (!needsDrain || drains < options.MaxDrainParallelism)
+}
+
+// NodesOf returns the group's nodes that are being removed.
+func (u *Underway) NodesOf(group *observed.Group) (nodes []*corev1.Node) {
 	for _, r := range u.removals {
 		if r.Group == group && !r.Leaving {
 			nodes = append(nodes, r.Node.Node)

@@ -88,7 +88,7 @@ func (p *packing) admitGroups() {
 	p.ledger = limits.New(p.options, p.Cluster, p.Templates, func(*observed.Node) bool { return true })
 	for _, g := range p.groups {
 		state := p.State.Groups[g.ID()]
-		p.ledger.Add(p.ledger.TemplateSize(g.Group), max(g.Target-(state.Registered()-state.BeingDeleted), state.Upcoming))
+		p.ledger.Add(p.ledger.TemplateSize(g.Group), state.Absent(g.Target))
 		switch {
 		case !state.Healthy:
 			g.barred = ReasonNotReady

@@ -1,6 +1,8 @@
 package gangs
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -41,6 +43,29 @@ func (x *Index) GangOf(pod *corev1.Pod) (Link, bool) {
 		}
 	}
 	return Link{}, false
+}
+
+// TopologyKeys returns the node labels in which the pod's place must agree with that of its fellow members.
+func (x *Index) TopologyKeys(pod *corev1.Pod) (keys []string) {
+	for _, link := range LinksOf(pod) {
+		if object := x.podGroups.get(link.Source, pod.Namespace, link.Name); object != nil && object.Err == nil {
+			keys = append(keys, rolesOf(&object.Spec).topologyKeys(roleOf(link.Source, pod))...)
+		}
+	}
+	return slices.DeleteFunc(keys, func(key string) bool { return key == "" })
+}
+
+// topologyKeys has one for each role on the way to the named one, and is nil if that is not within this one.
+func (r role) topologyKeys(name string) []string {
+	for _, inner := range r.inner {
+		if keys := inner.topologyKeys(name); keys != nil {
+			return append(keys, r.topologyKey)
+		}
+	}
+	if r.name == name || r.name == "" {
+		return []string{r.topologyKey}
+	}
+	return nil
 }
 
 // minimum is 0 if it is not known.

@@ -17,6 +17,8 @@ type Purpose struct {
 	Holders []types.UID
 	// Overdue means that a repair's deadline has passed. Only a budget keeps a pod then.
 	Overdue bool
+	// WithoutRoom means that the evicted pods will have to wait for a node.
+	WithoutRoom bool
 }
 
 // For returns the rules for a purpose. A replacement protects running work even where scale-down is told not to.
