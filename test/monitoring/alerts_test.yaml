@@ -133,3 +133,15 @@ tests:
         exp_samples:
           - {labels: '{alertname="ClusterAutoscalerGPUsIdle", node_group="kept"}', value: 1}
           - {labels: '{alertname="ClusterAutoscalerGPUsIdle", node_group="cycling"}', value: 1}
+
+  - name: a repair breaker alerts unless it closes again at once
+    interval: 1m
+    input_series:
+      - {series: 'cluster_autoscaler_node_repair_breaker_open{node_group="open"}', values: 0x10 1x10}
+      - {series: 'cluster_autoscaler_node_repair_breaker_open{node_group="brief"}', values: 0x17 1x3}
+      - {series: 'cluster_autoscaler_node_repair_breaker_open{node_group="closed"}', values: 1x10 0x10}
+    promql_expr_test:
+      - expr: count by (alertname, node_group) (ALERTS{alertstate="firing", node_group!=""})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="ClusterAutoscalerRepairBreakerOpen", node_group="open"}', value: 1}

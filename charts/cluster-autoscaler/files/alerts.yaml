@@ -109,6 +109,17 @@ groups:
             Group {{ $labels.node_group }} pays for {{ $value | humanize }} GPU(s) that no pod requests. `explain cost` lists the dearest
             idle nodes, each with what keeps it and how to release it.
 
+      - alert: ClusterAutoscalerRepairBreakerOpen
+        expr: max without (instance, pod) (cluster_autoscaler_node_repair_breaker_open) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: So many nodes have a fault that none is repaired.
+          description: >-
+            No repair starts in group {{ $labels.node_group }}. `explain replacements` lists the signals. Look for a new driver, image or
+            health agent and roll it back. The breaker closes by itself.
+
   - name: cluster-autoscaler-templates
     rules:
       - alert: ClusterAutoscalerNodesWaiting
