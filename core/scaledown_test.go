@@ -311,6 +311,28 @@ func TestGrowthHoldsOnlyItsOwnGroupsEmptyNodes(t *testing.T) {
 	}
 }
 
+func (w *world) preferOnly(group string) {
+	w.options.ScaleUp.Expanders = []string{"priority"}
+	w.put(&corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: w.options.Namespace, Name: "cluster-autoscaler-priority-expander"},
+		Data:       map[string]string{"priorities": "{10: [.*], 50: [" + group + "]}"},
+	})
+}
+
+func TestEmptyPreferredNodeDoesNotWaitForManyDrains(t *testing.T) {
+	cpu, gpu := &pool{name: "cpu", max: 20, nodes: 20, size: cpuNode, labels: "kind=cpu"}, &pool{name: "gpu", max: 1, nodes: 1, size: gpuNode}
+	scenario(t, func(w *world) {
+		w.scaleDown()
+		w.options.ScaleDown.MaxParallelism = 2
+		w.preferOnly("gpu")
+		for i := range cpu.nodes {
+			w.pinned(fmt.Sprint("web", i), fmt.Sprint("cpu-", i), "cpu=1", fixture.Selecting("kind=cpu"))
+		}
+		w.run(2 * time.Minute)
+		w.wantHistory(gpu, 1, 0)
+	}, cpu, gpu)
+}
+
 func TestLeastPreferredGroupShrinksFirst(t *testing.T) {
 	for name, c := range map[string]struct{ preferred, reservedHas, left string }{
 		"both have a pod":             {"reserved", "cpu=1", "reserved-0"},
@@ -320,11 +342,7 @@ func TestLeastPreferredGroupShrinksFirst(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(w *world) {
 				w.scaleDown()
-				w.options.ScaleUp.Expanders = []string{"priority"}
-				w.put(&corev1.ConfigMap{
-					ObjectMeta: metav1.ObjectMeta{Namespace: w.options.Namespace, Name: "cluster-autoscaler-priority-expander"},
-					Data:       map[string]string{"priorities": "{10: [.*], 50: [" + c.preferred + "]}"},
-				})
+				w.preferOnly(c.preferred)
 				w.pinned("web", "ondemand-0", "cpu=4")
 				if c.reservedHas != "" {
 					w.pinned("api", "reserved-0", c.reservedHas)

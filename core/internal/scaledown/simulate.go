@@ -28,7 +28,9 @@ func (p *Planner) simulate(ctx context.Context, in Input, candidates []*Unneeded
 	limit := p.unneededLimit()
 	for _, node := range candidates {
 		atomic := node.Group.Options.ZeroOrMax
-		if limit <= 0 && !atomic || time.Since(began) > p.options.ScaleDown.SimulationTimeout || ctx.Err() != nil {
+		// An empty node is paid for while it waits behind the drains of less preferred groups.
+		passedOver := node.Empty() && node.Group.Rank > candidates[0].Group.Rank
+		if limit <= 0 && !atomic && !passedOver || time.Since(began) > p.options.ScaleDown.SimulationTimeout || ctx.Err() != nil {
 			plan.Kept[node.Name] = Kept{Reason: NotReached}
 			continue
 		}
