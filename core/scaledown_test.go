@@ -320,7 +320,8 @@ func (w *world) preferOnly(group string) {
 }
 
 func TestEmptyPreferredNodeDoesNotWaitForManyDrains(t *testing.T) {
-	cpu, gpu := &pool{name: "cpu", max: 20, nodes: 20, size: cpuNode, labels: "kind=cpu"}, &pool{name: "gpu", max: 1, nodes: 1, size: gpuNode}
+	cpu := &pool{name: "cpu", max: 20, nodes: 20, size: cpuNode, labels: "kind=cpu"}
+	gpu := &pool{name: "gpu", max: 1, nodes: 1, size: gpuNode}
 	scenario(t, func(w *world) {
 		w.scaleDown()
 		w.options.ScaleDown.MaxParallelism = 2
