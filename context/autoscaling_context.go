@@ -34,6 +34,7 @@ type AutoscalingContext struct {
 type Listers struct {
 	Nodes                  corelisters.NodeLister
 	Pods                   corelisters.PodLister
+	PersistentVolumeClaims corelisters.PersistentVolumeClaimLister
 	DaemonSets             appslisters.DaemonSetLister
 	ReplicaSets            appslisters.ReplicaSetLister
 	StatefulSets           appslisters.StatefulSetLister
@@ -48,6 +49,7 @@ func NewListers(factory informers.SharedInformerFactory) Listers {
 	return Listers{
 		Nodes:                  factory.Core().V1().Nodes().Lister(),
 		Pods:                   factory.Core().V1().Pods().Lister(),
+		PersistentVolumeClaims: factory.Core().V1().PersistentVolumeClaims().Lister(),
 		DaemonSets:             factory.Apps().V1().DaemonSets().Lister(),
 		ReplicaSets:            factory.Apps().V1().ReplicaSets().Lister(),
 		StatefulSets:           factory.Apps().V1().StatefulSets().Lister(),

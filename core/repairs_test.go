@@ -77,6 +77,14 @@ func (w *world) loseGPU(node, pod string) {
 	w.editGPU(node, pod, func(devices []resourcev1.Device, i int) []resourcev1.Device { return slices.Delete(devices, i, i+1) })
 }
 
+func (w *world) reportHealth(name string, status corev1.ResourceHealthStatus) {
+	pod := get[corev1.Pod](w, fixture.Namespace, name)
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", AllocatedResourcesStatus: []corev1.ResourceStatus{
+		{Name: "claim:serve", Resources: []corev1.ResourceHealth{{ResourceID: "a", Health: status}}},
+	}}}
+	w.put(pod)
+}
+
 func (w *world) wantClosed(name string, want bool) {
 	w.t.Helper()
 	if got := taints.Has(w.node(name), taints.Replacing); got != want {
@@ -106,13 +114,7 @@ func TestWhatCountsAsAFault(t *testing.T) {
 		return func(w *world) { w.editNode("gpu-1", withCondition(kind, status, reason)) }
 	}
 	health := func(status corev1.ResourceHealthStatus) func(*world) {
-		return func(w *world) {
-			pod := w.podsOn("gpu-1")[0]
-			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", AllocatedResourcesStatus: []corev1.ResourceStatus{
-				{Name: "claim:serve", Resources: []corev1.ResourceHealth{{ResourceID: "a", Health: status}}},
-			}}}
-			w.put(pod)
-		}
+		return func(w *world) { w.reportHealth("serve-1", status) }
 	}
 	for name, c := range map[string]struct {
 		befall func(*world)
@@ -197,6 +199,107 @@ func TestSignalThatClearsStartsOverAndCancelsTheRepair(t *testing.T) {
 		w.wantMarked()
 		w.wantMetric("node_replacements_total cancelled repair", 1)
 	})
+}
+
+func TestUnhealthyDeviceOutlastsThePodThatReportedIt(t *testing.T) {
+	for _, heals := range []bool{false, true} {
+		repairing(t, 3, func(w *world, gpu *pool) {
+			work := w.claiming("work", 1, gpus(1), fixture.OwnedBy("Job", "work"))
+			w.startOn["work-0"] = "gpu-1"
+			w.settle()
+			w.reportHealth("serve-1", "Unhealthy")
+			if w.until("a node is ordered", func() bool { return gpu.target == 4 }); heals {
+				w.reportHealth("serve-1", "Healthy")
+				w.run(time.Minute)
+				w.wantMarked()
+				return
+			}
+			w.runServed(4 * time.Minute)
+			w.stop()
+			w.runServed(time.Minute)
+			w.wantEvicted("serve-1")
+			w.wantClosed("gpu-1", true)
+			w.slowScaleDown()
+			w.stop()
+			work.replicas = 0
+			w.runServed(2 * time.Minute)
+			w.wantNodes("gpu-0 gpu-2 gpu-3")
+		})
+	}
+}
+
+func TestRebootThatClearsTheFaultCancelsTheRepair(t *testing.T) {
+	repairing(t, 3, func(w *world, gpu *pool) {
+		w.options.Repair.Delay = 5 * time.Minute
+		w.loseGPU("gpu-1", "")
+		w.until("a node is ordered", func() bool { return gpu.target == 4 })
+		w.editNode("gpu-1", withCondition("Ready", "Unknown", ""))
+		w.run(4 * time.Minute)
+		w.wantEvicted("")
+		w.wantEvent("NodeRepairCancelled", "the fault has cleared")
+	})
+}
+
+func TestNewNodesMayShowASignalWhileTheyStart(t *testing.T) {
+	repairing(t, 3, func(w *world, gpu *pool) {
+		gpu.register = func(_ int, node *corev1.Node) { withCondition("NetworkingReady", "False", "IPAMDNotReady")(node) }
+		gpu.equip = func(_ int, node *corev1.Node) { withCondition("NetworkingReady", "True", "")(node) }
+		for _, name := range []string{"gpu-0", "gpu-1", "gpu-2"} {
+			w.editNode(name, failGPU)
+			w.runServed(5 * time.Minute)
+		}
+		w.wantNodes("gpu-3 gpu-4 gpu-5")
+		w.wantNoEvent("NodeRepairFailed")
+	})
+}
+
+func TestFlappingBudgetDoesNotMakeARepairOrderOverAndOver(t *testing.T) {
+	repairing(t, 3, func(w *world, gpu *pool) {
+		gpu.soldOut = true
+		w.editNode("gpu-1", failGPU)
+		for i := range 8 {
+			w.budget("serve", int32(i%2))
+			w.run(2 * stepTime)
+		}
+		w.wantHistory(gpu, 3, 4, 3)
+	})
+}
+
+func TestRepairHonoursDoNotDisruptWhereScaleDownIsToldNotTo(t *testing.T) {
+	repairing(t, 3, func(w *world, gpu *pool) {
+		w.options.Drain.KeepRunningWork = false
+		w.editNode("gpu-1", failGPU)
+		w.editNode("gpu-1", func(n *corev1.Node) { n.Annotations = map[string]string{doNotDisrupt: "true"} })
+		w.run(3 * time.Minute)
+		w.wantHistory(gpu, 3)
+	})
+}
+
+func TestStoredHistoryOfTheFirstFormatOpens(t *testing.T) {
+	spot, onDemand := namedPool("spot", 0, 9, ""), namedPool("ondemand", 4, 9, "")
+	scenario(t, func(w *world) {
+		w.moving()
+		w.options.Repair.Enabled = true
+		w.prefer(spot, onDemand)
+		w.deploy("web", 4, "cpu=12")
+		w.editNode("ondemand-0", func(n *corev1.Node) { n.CreationTimestamp = metav1.Now() })
+		w.editNode("ondemand-3", failGPU)
+		const wait = `{"failedAt":"2000-01-01T00:00:00Z","nanoseconds":3600000000000}`
+		stored := &corev1.ConfigMap{BinaryData: map[string][]byte{
+			"replacement-groups.v1.json": []byte(`[{"id":"id-ondemand","signal":"GpuMemWatch","repeats":2,"stopped":` + wait + `},` +
+				`{"id":"id-spot","unavailable":` + wait + `,"startNanoseconds":60000000000}]`),
+			"replacement-nodes.v1.json": fmt.Appendf(nil, `[{"uid":%q,"boughtFor":"cheaper","boughtBy":"1a2b3c4d","counted":true},`+
+				`{"uid":%q,"retry":`+wait+`,"soldOut":true}]`, w.node("ondemand-0").UID, w.node("ondemand-1").UID),
+		}}
+		stored.Namespace = w.options.Namespace
+		stored.Name = statusConfigMap
+		w.put(stored)
+		w.run(time.Minute)
+		w.wantAnswer("node ondemand-0", "a move bought it, so it stays until 02:00")
+		w.wantAnswer("node ondemand-1", "its last move was given up, and the next try is at 01:00")
+		w.wantAnswer("node ondemand-2", "group spot has failed an order or lost a node, and the next try is at 01:00")
+		w.wantEvent("NodeRepairStopped", "2 new nodes of group ondemand in a row showed GpuMemWatch")
+	}, spot, onDemand)
 }
 
 func TestNodeHasOneRepairer(t *testing.T) {

@@ -26,9 +26,9 @@ func (p *ReadinessProcessor) faultsOf(
 		return nil
 	}
 	faults := slices.Concat(p.signals.inConditions(node.Node, readiness), p.signals.inTaints(node.Node), p.inDeviceTaints(node, has))
-	if wait, watched := p.signals.checks[unhealthyDevice]; watched && (template == nil || template.GPUs > 0) {
+	if wait, watched := p.signals.checks[UnhealthyDevice]; watched && (template == nil || template.GPUs > 0) {
 		if holders := slices.DeleteFunc(slices.Clone(node.Sim.Pods()), hasHealthyDevices); len(holders) > 0 {
-			fault := observed.Fault{Signal: unhealthyDevice, Wait: wait, Reported: true}
+			fault := observed.Fault{Signal: UnhealthyDevice, Wait: wait, Reported: true}
 			fault.Detail = fmt.Sprintf("pod %s/%s has an unhealthy device", holders[0].Namespace, holders[0].Name)
 			for _, pod := range holders {
 				fault.Holders = append(fault.Holders, pod.UID)

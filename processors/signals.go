@@ -14,8 +14,9 @@ import (
 
 // The signals that are neither a condition nor a taint.
 const (
-	missingGPUs     = "MissingGPUs"
-	unhealthyDevice = "UnhealthyDevice"
+	missingGPUs = "MissingGPUs"
+	// UnhealthyDevice shows only in the status of a pod that holds the device.
+	UnhealthyDevice = "UnhealthyDevice"
 )
 
 // signals are the built-in ones with the operator's changes.
@@ -42,7 +43,7 @@ func (s signal) matches(reason string) bool {
 
 func newSignals(options config.Repair) signals {
 	gpuWait, otherWait := options.Delay, 3*options.Delay
-	s := signals{byName: map[signalKey]signal{}, checks: map[string]time.Duration{missingGPUs: gpuWait, unhealthyDevice: gpuWait}}
+	s := signals{byName: map[signalKey]signal{}, checks: map[string]time.Duration{missingGPUs: gpuWait, UnhealthyDevice: gpuWait}}
 	add := func(kind config.SignalKind, status corev1.ConditionStatus, wait time.Duration, names ...string) {
 		for _, name := range names {
 			s.byName[signalKey{kind, name}] = signal{Signal: config.Signal{Name: name, Status: status, Wait: wait}}

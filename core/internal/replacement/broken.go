@@ -10,23 +10,30 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/context/taints"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/gangs"
+	"k8s.io/autoscaler/cluster-autoscaler/processors"
+	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
-// findBroken lists the nodes with a fault, those that have waited longest first, and opens the breakers.
+// findBroken lists the nodes with a fault, those that have waited longest first.
 func (r *Round) findBroken() {
-	last := r.firstSeen
+	last, lastHolders := r.firstSeen, r.holders
 	r.firstSeen = map[types.UID]map[string]metav1.Time{}
+	r.holders = sets.New[types.UID]()
 	for _, node := range r.Cluster.Nodes {
-		if len(node.Faults) == 0 || node.Group == nil {
-			continue
-		}
 		known := last[node.UID]
 		if last == nil {
 			known = noteOf(node.Node).FirstSeen
+		}
+		if _, had := known[processors.UnhealthyDevice]; had {
+			r.recallUnhealthyDevice(node, lastHolders)
+		}
+		if len(node.Faults) == 0 || node.Group == nil {
+			continue
 		}
 		broken, seen := &Broken{Node: node}, map[string]metav1.Time{}
 		for _, fault := range node.Faults {
@@ -34,6 +41,7 @@ func (r *Round) findBroken() {
 				fault.Since = cmp.Or(known[fault.Signal].Time, r.now.Truncate(time.Second))
 				seen[fault.Signal] = metav1.NewTime(fault.Since)
 			}
+			r.holders.Insert(fault.Holders...)
 			if due := fault.Since.Add(fault.Wait); broken.Due.IsZero() || due.Before(broken.Due) {
 				broken.Fault = fault
 				broken.Due = due
@@ -42,12 +50,25 @@ func (r *Round) findBroken() {
 		if r.options.Repair.Enabled {
 			r.firstSeen[node.UID] = seen
 		}
+		if !r.now.Before(broken.Due) {
+			r.lasting[node] = &broken.Fault
+		}
 		r.plan.Broken = append(r.plan.Broken, broken)
 	}
 	slices.SortStableFunc(r.plan.Broken, func(a, b *Broken) int { return a.Due.Compare(b.Due) })
-	if r.options.Repair.Enabled {
-		r.openBreakers()
+}
+
+// recallUnhealthyDevice keeps the fault of a closed node when the pods that reported it have gone. The next would get that device.
+func (r *Round) recallUnhealthyDevice(node *observed.Node, holders sets.Set[types.UID]) {
+	const signal = processors.UnhealthyDevice
+	if effectOn(node.Node) != corev1.TaintEffectNoSchedule || slices.Contains(r.options.Repair.Ignored, signal) ||
+		slices.ContainsFunc(node.Faults, func(f observed.Fault) bool { return f.Signal == signal }) ||
+		slices.ContainsFunc(node.Sim.Pods(), func(pod *simulator.Pod) bool { return holders.Has(pod.UID) && !pod.Terminating() }) {
+		return
 	}
+	node.Faults = append(node.Faults, observed.Fault{
+		Signal: signal, Detail: "a pod that has left had an unhealthy device", Wait: r.options.Repair.Delay, Reported: true,
+	})
 }
 
 // tally counts nodes for a breaker.
@@ -57,6 +78,9 @@ type tally struct{ broken, all int }
 func (t tally) isSuspect() bool { return t.broken > 2 && t.broken*5 > t.all }
 
 func (r *Round) openBreakers() {
+	if !r.options.Repair.Enabled {
+		return
+	}
 	var gpuNodes tally
 	tallies := map[*observed.Group]tally{}
 	for _, group := range r.Cluster.Groups {
@@ -95,7 +119,7 @@ func (r *Round) hasGPUs(group *observed.Group) bool {
 func (r *Round) veto(node *observed.Node) string {
 	const sentinelState, doNotRepair = "dgxc.nvidia.com/nvsentinel-state", "karpenter.sh/do-not-repair"
 	state, quarantined := node.Labels[sentinelState]
-	template, mark := r.Templates[node.Group.ID()], observed.KeptByMark(node.Node, r.options.Drain)
+	template, mark := r.Templates[node.Group.ID()], observed.KeptByMark(node.Node, r.moveRules().Options.Drain)
 	switch {
 	case !r.options.Repair.Enabled:
 		return "repair is off"

@@ -58,6 +58,10 @@ func (r *Round) followAll(ctx context.Context) {
 		if v.step.Ended() {
 			r.snapshot.Rollback(before)
 			r.end(p, sources[p], v)
+		} else if target := r.Cluster.Group(p.Target); target != nil {
+			for _, node := range r.boughtBy(p, target) {
+				r.holdRoom(node.Name, p.sources[0].Name)
+			}
 		}
 		return v.step.Ended()
 	})
@@ -92,19 +96,26 @@ func (r *Round) follow(ctx context.Context, p *replacement, sources []*observed.
 		r.notePurchases(p, target)
 	}
 	i := slices.IndexFunc(sources, func(n *observed.Node) bool { return n.UID == p.draining })
+	if i < 0 && p.draining != "" {
+		p.draining = ""
+		p.tookEffect = true
+		if target != nil {
+			p.Deadline = r.deadlineFor(target)
+		}
+	}
 	switch {
-	case len(sources) == 0 && (p.draining != "" || p.resumed):
-		return verdict{step: Completed}
-	case len(sources) == 0:
+	case len(sources) == 0 && !p.tookEffect && !p.resumed:
 		return cancelled("the node has gone")
+	// The move counts against the budget meanwhile, or the next would take the workload's other replicas.
+	case len(sources) == 0 && p.Reason != Repair && r.now.Before(p.Deadline.Time) && !r.ownersAreReady(p):
+		return waiting(notReadyAgain)
+	case len(sources) == 0:
+		return verdict{step: Completed}
 	case i >= 0 && sources[i].Removing:
 		return r.duringDrain(ctx, p, sources[i], slices.Delete(slices.Clone(sources), i, i+1), target)
 	case i >= 0 && r.withdrawn(p, sources[i]) == "":
 		cause := cmp.Or(r.Underway.Ended[sources[i].Name], errNotStarted)
 		return verdict{step: Failed, detail: fmt.Sprintf("the removal of %s failed: %v", sources[i].Name, cause)}
-	case i < 0 && p.draining != "" && target != nil:
-		p.draining = ""
-		p.Deadline = r.deadlineFor(target)
 	}
 	for _, node := range sources {
 		if cause := r.withdrawn(p, node); cause != "" {
@@ -126,6 +137,8 @@ func (r *Round) follow(ctx context.Context, p *replacement, sources []*observed.
 	return v
 }
 
+const notReadyAgain = "the pods that were evicted are not ready again"
+
 var errNotStarted = errors.New("the node could not be tainted")
 
 // withdrawn is a clause on why the source is no longer to be replaced, or is empty.
@@ -135,7 +148,7 @@ func (r *Round) withdrawn(p *replacement, node *observed.Node) string {
 		return node.Name + " is in no autoscaled group"
 	case r.Halted:
 		return "scaling has stopped"
-	case p.Reason == Repair && len(node.Faults) == 0:
+	case p.Reason == Repair && r.lasting[node] == nil:
 		return "the fault has cleared"
 	case p.Reason == Repair:
 		return r.veto(node)
@@ -157,7 +170,7 @@ func (r *Round) duringDrain(ctx context.Context, p *replacement, node *observed.
 	if target != nil && p.Reason != Repair {
 		space := r.newRoom(target, false, 0)
 		for _, source := range rest {
-			if pods, hold := r.movablePods(source); hold == "" && source.Group != nil {
+			if pods, _ := r.movablePods(source); source.Group != nil {
 				space.vacate(ctx, source, pods, false)
 			}
 		}
@@ -186,18 +199,17 @@ func (r *Round) advance(ctx context.Context, p *replacement, sources []*observed
 	}
 	for i := 0; p.Reason != Repair && i < len(sources) && len(stuck) == 0; i++ {
 		pods, hold := r.movablePods(sources[i])
-		if hold != "" && (p.evicted.Len() == 0 || r.ownersAreReady(p)) {
+		if hold != "" && len(pods) == 0 {
 			return cancelled("on %s, %s", sources[i].Name, hold)
-		} else if hold != "" {
-			return waiting("the pods that were evicted are not ready again")
 		}
 		stuck = space.vacate(ctx, sources[i], pods, true)
 		if i == 0 {
 			next.Pods = slices.Clone(space.moved)
+			blocker = hold
 		}
 	}
 	lacksNode := p.ordered() > 0 && (len(stuck) > 0 || r.surplus(next.Group) < 0)
-	if v, over := r.withoutNodes(p, target); lacksNode && over {
+	if v, over := r.withoutNodes(p, target, stuck); lacksNode && over {
 		return v
 	} else if len(stuck) > 0 && (p.Reason != Repair || len(next.Pods) == 0) {
 		v := cancelled("pod %s has no room", nameOf(stuck[0]))
@@ -210,11 +222,14 @@ func (r *Round) advance(ctx context.Context, p *replacement, sources []*observed
 	if space.waitsFor > 0 {
 		return waiting("the new nodes of group %s are not usable yet", target.Name())
 	}
-	return r.evict(p, sources, next, blocker != "" || len(stuck) > 0, blocker)
+	if len(stuck) > 0 {
+		blocker = cmp.Or(blocker, fmt.Sprintf("pod %s has no room", nameOf(stuck[0])))
+	}
+	return r.evict(p, sources, next, blocker)
 }
 
 // withoutNodes judges a replacement whose order does not show. It reports false if the cause lies elsewhere.
-func (r *Round) withoutNodes(p *replacement, target *observed.Group) (verdict, bool) {
+func (r *Round) withoutNodes(p *replacement, target *observed.Group, stuck []*corev1.Pod) (verdict, bool) {
 	bought := r.boughtBy(p, target)
 	switch failure := r.State.Groups[target.ID()].Backoff; {
 	case failure != nil:
@@ -222,15 +237,23 @@ func (r *Round) withoutNodes(p *replacement, target *observed.Group) (verdict, b
 	case p.resumed && len(bought) == 0 && r.now.Sub(p.Started.Time) < orderLag:
 		return waiting("the previous leader's order has yet to show"), true
 	}
-	if i := slices.IndexFunc(bought, func(n *observed.Node) bool { return len(n.Faults) > 0 }); i >= 0 {
-		detail := fmt.Sprintf("the new node %s is broken: %s", bought[i].Name, bought[i].Faults[0].Detail)
-		return verdict{step: Failed, detail: detail, undelivered: true}, true
+	for _, node := range bought {
+		v := verdict{step: Failed, undelivered: true}
+		if fault := r.lasting[node]; fault != nil {
+			v.detail = fmt.Sprintf("the new node %s is broken: %s", node.Name, fault.Detail)
+			return v, true
+		}
+		// The group's next node would be no better for the pods of another source.
+		if len(stuck) > 0 && node.Steady() && !node.HasWork() {
+			v.detail = fmt.Sprintf("the new node %s does not take pod %s", node.Name, nameOf(stuck[0]))
+			return v, true
+		}
 	}
 	return verdict{}, false
 }
 
-// evict is for a replacement whose room is usable. With partly, some pods stay on the node for now.
-func (r *Round) evict(p *replacement, sources []*observed.Node, next *scaledown.Unneeded, partly bool, blocker string) verdict {
+// evict is for a replacement whose room is usable. The blocker, if any, is a clause on a pod that stays for now.
+func (r *Round) evict(p *replacement, sources []*observed.Node, next *scaledown.Unneeded, blocker string) verdict {
 	if target := r.Cluster.Group(p.Target); !p.hadRoom && (len(r.boughtBy(p, target)) > 0 || !next.Empty() || p.ordered() == 0) {
 		p.hadRoom = true
 		r.noteStartTime(p)
@@ -243,9 +266,11 @@ func (r *Round) evict(p *replacement, sources []*observed.Node, next *scaledown.
 	case slices.ContainsFunc(sources, func(n *observed.Node) bool { return !r.markOf(n).isOn(n.Node) }):
 		return waiting("the nodes are being closed to new pods")
 	case !r.ownersAreReady(p):
-		return waiting("the pods that were evicted are not ready again")
-	case partly:
+		return waiting(notReadyAgain)
+	case blocker != "" && p.Reason == Repair:
 		return r.evictAhead(p, next, blocker)
+	case blocker != "":
+		return waiting("%s", blocker)
 	}
 	if obstacle := r.removalObstacle(next.Node, !next.Empty()); obstacle != "" {
 		r.plan.Awaited.Insert(next.Group)
@@ -256,6 +281,7 @@ func (r *Round) evict(p *replacement, sources []*observed.Node, next *scaledown.
 		p.noteEvicted(pod)
 	}
 	r.Underway.Add(next.Node, !next.Empty())
+	r.ready = nil
 	r.plan.Removals = append(r.plan.Removals, next)
 	return verdict{step: Draining, detail: next.Name + " is being drained"}
 }
@@ -264,8 +290,9 @@ func (r *Round) evict(p *replacement, sources []*observed.Node, next *scaledown.
 func (r *Round) evictAhead(p *replacement, next *scaledown.Unneeded, blocker string) verdict {
 	next.Pods = aheadOfOthers(next.Node, next.Pods)
 	if len(next.Pods) == 0 {
-		return cancelled("%s", cmp.Or(blocker, "the other pods have no room"))
+		return cancelled("%s", blocker)
 	}
+	p.tookEffect = true
 	next.Pods, _ = r.rules.Waves(next.Pods)
 	for _, pod := range next.Pods {
 		p.noteEvicted(pod)
@@ -274,8 +301,9 @@ func (r *Round) evictAhead(p *replacement, next *scaledown.Unneeded, blocker str
 	return verdict{step: Draining, detail: "the pods that may move are leaving " + next.Name}
 }
 
+// noteEvicted passes over a pod that was not ready, since its successor may never be.
 func (p *replacement) noteEvicted(pod *corev1.Pod) {
-	if owner := podkind.ControllerUID(pod); owner != "" {
+	if owner := podkind.ControllerUID(pod); owner != "" && (podkind.Serving(pod) || pod.DeletionTimestamp != nil) {
 		p.evicted.Insert(owner)
 	}
 }

@@ -47,8 +47,9 @@ type groupHistory struct {
 
 type nodeHistory struct {
 	UID types.UID `json:"uid"`
-	// BoughtFor is set during the node's probation, until a repair's node shows a fault.
+	// BoughtFor and BoughtBy are the reason and the id of the replacement that ordered the node, during its probation.
 	BoughtFor Reason `json:"boughtFor,omitempty"`
+	BoughtBy  string `json:"boughtBy,omitempty"`
 	// Counted means that its fault is among the group's repeats.
 	Counted bool `json:"counted,omitempty"`
 	// Retry follows a replacement of the node that was given up, and SoldOut says that no node came for it.
@@ -159,15 +160,15 @@ func (r *Round) noteUnavailable(id string) {
 // watchProbation stops a group's repairs once two new nodes in a row show the same fault, since its image is the likely cause.
 func (r *Round) watchProbation(node *observed.Node, h *nodeHistory) {
 	over := r.now.Sub(node.CreationTimestamp.Time) >= probation
-	if h.BoughtFor == Repair && !h.Counted && (over || len(node.Faults) > 0) {
+	if fault := r.lasting[node]; h.BoughtFor == Repair && !h.Counted && (over || fault != nil) {
 		g := r.editGroup(node.Group.ID())
 		if !slices.ContainsFunc(node.Faults, func(f observed.Fault) bool { return f.Signal == g.Signal }) {
 			g.Signal = ""
 			g.Repeats = 0
 		}
-		if len(node.Faults) > 0 {
+		if fault != nil {
 			h.Counted = true
-			g.Signal = cmp.Or(g.Signal, node.Faults[0].Signal)
+			g.Signal = cmp.Or(g.Signal, fault.Signal)
 			g.Repeats++
 		}
 		if g.Repeats >= 2 {
@@ -176,20 +177,23 @@ func (r *Round) watchProbation(node *observed.Node, h *nodeHistory) {
 	}
 	if over {
 		h.BoughtFor = ""
+		h.BoughtBy = ""
 	}
 }
 
-// boughtBy returns the nodes that have registered since the order, up to its size.
 func (r *Round) boughtBy(p *replacement, target *observed.Group) []*observed.Node {
-	nodes := slices.DeleteFunc(slices.Clone(target.Nodes), func(n *observed.Node) bool { return n.CreationTimestamp.Before(&p.Started) })
-	slices.SortStableFunc(nodes, func(a, b *observed.Node) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	return nodes[:min(len(nodes), max(p.ordered(), 0))]
+	return slices.DeleteFunc(slices.Clone(target.Nodes), func(n *observed.Node) bool { return p.ID == "" || r.ofNode(n).BoughtBy != p.ID })
 }
 
+// notePurchases gives the replacement the nodes that have registered since its order and are no other's, up to its size.
 func (r *Round) notePurchases(p *replacement, target *observed.Group) {
-	for _, node := range r.boughtBy(p, target) {
-		if h := r.editNode(node); h.BoughtFor == "" {
+	open := p.ordered() - len(r.boughtBy(p, target))
+	for _, node := range target.Nodes {
+		if open > 0 && !node.CreationTimestamp.Before(&p.Started) && r.ofNode(node).BoughtFor == "" {
+			h := r.editNode(node)
 			h.BoughtFor = p.Reason
+			h.BoughtBy = p.ID
+			open--
 		}
 	}
 }
@@ -200,7 +204,7 @@ func (r *Round) noteStartTime(p *replacement) {
 	}
 }
 
-// noteOutcome makes a node wait before it is tried again. A repair that was only cancelled has cost nothing, or is needless.
+// noteOutcome makes a node wait before it is tried again, after a failure or an order that was in vain.
 func (r *Round) noteOutcome(p *replacement, sources []*observed.Node, v verdict) {
 	policy := moveBackoff
 	if p.Reason == Repair {
@@ -210,7 +214,7 @@ func (r *Round) noteOutcome(p *replacement, sources []*observed.Node, v verdict)
 		return
 	}
 	for _, node := range sources {
-		if v.step == Failed || p.Reason != Repair && p.ordered() > 0 {
+		if v.step == Failed || p.ordered() > 0 && (p.Reason != Repair || !p.tookEffect) {
 			h := r.editNode(node)
 			h.Retry.Fail(policy, r.now)
 			h.SoldOut = v.undelivered

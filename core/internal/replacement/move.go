@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 	_ "time/tzdata" // the image has no zone files, and a schedule may name a zone
@@ -44,8 +45,6 @@ func parseSchedule(text string) (*cron.SpecSchedule, error) {
 	}
 	return nil, errors.New("give the minutes in which moves may start, as in '* 1-5 * * *'")
 }
-
-func (r *Round) mayStartMoves() bool { return r.pause() == "" }
 
 // pause is a clause on why no move starts at the moment, or is empty.
 func (r *Round) pause() string {
@@ -93,25 +92,29 @@ func (r *Round) startMoves(ctx context.Context, down *scaledown.Plan) {
 	r.last = *survey
 }
 
-// delay is a clause on what a worthwhile move waits for, or is empty.
-func (r *Round) delay(p *proposal) string {
-	var due time.Time
+// dueOf is when the move has been worthwhile for long enough, and its sources are old enough.
+func (r *Round) dueOf(p *proposal) (due time.Time) {
 	for _, s := range p.sources {
 		due = slices.MaxFunc([]time.Time{due, s.oldEnoughAt, r.findings[s.UID].since.Add(s.Group.Options.UnneededTime)}, time.Time.Compare)
 	}
-	moves := sets.New[*replacement]()
-	for _, other := range r.sourceOf {
-		if other.Reason != Repair {
-			moves.Insert(other)
-		}
-	}
-	state := r.State.Groups[p.target.ID()]
+	return due
+}
+
+func (r *Round) movesUnderway() int {
+	moves := sets.New(r.active...).Insert(slices.Collect(maps.Values(r.sourceOf))...)
+	maps.DeleteFunc(moves, func(p *replacement, _ sets.Empty) bool { return p.Reason == Repair })
+	return moves.Len()
+}
+
+// delay is a clause on what a worthwhile move waits for, or is empty.
+func (r *Round) delay(p *proposal) string {
+	due, state := r.dueOf(p), r.State.Groups[p.target.ID()]
 	switch {
 	case r.pause() != "":
 		return r.pause()
 	case r.now.Before(due):
 		return "it starts at " + gangs.Clock(due) + " if it is still worthwhile"
-	case moves.Len() >= r.options.Moves.MaxAtOnce:
+	case r.movesUnderway() >= r.options.Moves.MaxAtOnce:
 		return "other moves are under way"
 	case r.ScaleUp.Gathering || r.ordered[p.target] > 0 || state.Waiting() > 0 && !r.plan.Awaited.Has(p.target):
 		return "pending pods come first"
@@ -150,8 +153,8 @@ func (r *Round) startMove(ctx context.Context, proposed *proposal) (detail strin
 	for _, s := range proposed.sources {
 		s.taken = false
 	}
-	if first := proposed.sources[0]; !r.review(first) {
-		return first.refusal
+	if refusal := r.review(proposed.sources[0]); refusal != "" {
+		return refusal
 	}
 	p, why := r.newSurveying().gather(ctx, proposed.sources, proposed.target)
 	if p == nil {

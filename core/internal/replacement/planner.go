@@ -42,6 +42,8 @@ type Planner struct {
 	ended map[string]time.Time
 	// firstSeen is empty while repair is off.
 	firstSeen map[types.UID]map[string]metav1.Time
+	// holders are the pods that had a failed device in the last loop.
+	holders sets.Set[types.UID]
 	history
 	surveyor
 }
@@ -60,7 +62,9 @@ type replacement struct {
 	waitsFor string
 	// draining is the source whose removal has been asked for, if any.
 	draining types.UID
-	// evicted are the controllers of the pods that have had to leave.
+	// tookEffect means that a source has been removed, or that pods have been asked to leave ahead of others.
+	tookEffect bool
+	// evicted are the controllers of the ready pods that have had to leave.
 	evicted sets.Set[types.UID]
 }
 
@@ -102,6 +106,8 @@ type Round struct {
 	sourceOf map[*observed.Node]*replacement
 	effects  map[*observed.Node]corev1.TaintEffect
 	starting sets.Set[*observed.Node]
+	// lasting has a fault of each node on which one has lasted for its wait.
+	lasting map[*observed.Node]*observed.Fault
 	// ordered counts this loop's orders by group.
 	ordered map[*observed.Group]int
 	// ledger and ready are made on first use.
@@ -125,14 +131,15 @@ func (p *Planner) Open(ctx context.Context, in Input) (*Round, *Plan) {
 			Awaited: sets.New[*observed.Group](),
 		},
 		sourceOf: map[*observed.Node]*replacement{}, effects: map[*observed.Node]corev1.TaintEffect{}, starting: sets.New[*observed.Node](),
-		ordered: map[*observed.Group]int{},
+		ordered: map[*observed.Group]int{}, lasting: map[*observed.Node]*observed.Fault{},
 	}
 	r.Underway = in.Underway.Clone()
 	for _, order := range in.ScaleUp.Orders {
 		r.ordered[order.Group] += order.To - order.From
 	}
-	r.learn()
 	r.findBroken()
+	r.learn()
+	r.openBreakers()
 	r.resume()
 	r.followAll(ctx)
 	r.startRepairs(ctx)
@@ -232,10 +239,16 @@ func (r *Round) claim(p *replacement, node *observed.Node) {
 // hold keeps the nodes that are to take the pods.
 func (r *Round) hold(p *replacement, space *room) {
 	for name := range space.used {
-		r.plan.Held[name] = scaledown.Kept{Reason: scaledown.InReplacement, Detail: "it holds room for the pods of " + p.sources[0].Name}
+		r.holdRoom(name, p.sources[0].Name)
 	}
 	if space.waitsFor+len(space.opened) > 0 {
 		r.plan.Awaited.Insert(space.target)
+	}
+}
+
+func (r *Round) holdRoom(name, source string) {
+	if r.plan.Held[name].Reason == 0 {
+		r.plan.Held[name] = scaledown.Kept{Reason: scaledown.InReplacement, Detail: "it holds room for the pods of " + source}
 	}
 }
 

@@ -70,7 +70,7 @@ func (r *Round) triage(ctx context.Context, broken *Broken) (RepairState, string
 		}
 		return Blocked, "its group is at its minimum, and " + full
 	case h.Retry.Active(r.now) && (!deleteFirst || !h.SoldOut):
-		return Delayed, "its last repair failed, and the next try is at " + gangs.Clock(h.Retry.Until())
+		return Delayed, "its last repair was given up, and the next try is at " + gangs.Clock(h.Retry.Until())
 	}
 	return r.startRepair(ctx, broken, deleteFirst)
 }

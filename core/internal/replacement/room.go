@@ -71,7 +71,9 @@ func (r *Round) newRoom(target *observed.Group, repair bool, mayOpen int) *room 
 	}
 	m.usable = r.searchOver(nodes, r.takesPods)
 	m.coming = r.searchOver(target.Nodes, func(n *observed.Node) bool {
-		return (n.State == observed.NotStarted || n.Recovering) && len(n.Faults) == 0 && r.Held[n.Name] == "" && r.sourceOf[n] == nil
+		// Health agents often complain about a node that has only just come.
+		unsettled := n.State == observed.NotStarted || n.Recovering || len(n.Faults) > 0 && r.ofNode(n).BoughtFor != ""
+		return unsettled && r.lasting[n] == nil && r.Held[n.Name] == "" && r.sourceOf[n] == nil
 	})
 	for _, node := range r.ScaleUp.Upcoming[target.ID()] {
 		m.coming.Add(node)

@@ -115,7 +115,7 @@ func (v *surveying) gather(ctx context.Context, sources []*source, target *obser
 	}
 	var why string
 	for _, s := range sources {
-		if s != first && (len(p.sources) == mostSources || v.isSpent(2)) {
+		if s != first && (len(p.sources) == mostSources || v.isSpent(v.spent(), 3)) {
 			break
 		}
 		if s != first && !v.mayJoin(s, p) {
@@ -141,7 +141,7 @@ func (v *surveying) gather(ctx context.Context, sources []*source, target *obser
 func (v *surveying) mayJoin(s *source, p *proposal) bool {
 	first := p.sources[0]
 	return !s.taken && s.unfit[p.target] == "" && v.isOldEnough(s) == v.isOldEnough(first) && v.mayBeBetter(s.Group, p.target) &&
-		(p.target.Rank > s.Group.Rank) == (p.reason == Preferred) && v.review(s) && v.couldPay(s, p.target)
+		(p.target.Rank > s.Group.Rank) == (p.reason == Preferred) && v.review(s) == "" && v.couldPay(s, p.target)
 }
 
 // add moves one more source's pods. If it cannot, it changes nothing and says why.

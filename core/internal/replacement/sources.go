@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	cacontext "k8s.io/autoscaler/cluster-autoscaler/context"
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
@@ -89,19 +90,19 @@ func (r *Round) priceOf(group *observed.Group) cacontext.Price {
 	return cacontext.Price{}
 }
 
-// review applies the drain rules once. It reports whether the node can be a source.
-func (r *Round) review(s *source) bool {
-	// A node that has since been given pods in the simulation is their room.
+// review applies the drain rules once. It returns a clause on why the node cannot be a source, or "".
+func (r *Round) review(s *source) string {
+	// This lasts only until the simulation is rolled back.
 	if slices.ContainsFunc(s.Sim.Pods(), isExpected) {
-		s.refusal = cmp.Or(s.refusal, "it holds room for pods that wait, or that move off other nodes")
+		return "it holds room for pods that wait, or that move off other nodes"
 	}
-	if s.reviewed || s.refusal != "" {
-		return s.refusal == ""
+	if s.reviewed {
+		return s.refusal
 	}
 	s.reviewed = true
 	r.work += s.workload / 4
 	if s.pods, s.refusal = r.movablePods(s.Node); s.refusal != "" {
-		return false
+		return s.refusal
 	}
 	if len(s.pods) == 0 {
 		s.refusal = "it has no work to move"
@@ -124,7 +125,7 @@ func (r *Round) review(s *source) bool {
 		}
 	}
 	s.utilization = r.utilizationOf(s.Sim)
-	return s.refusal == ""
+	return s.refusal
 }
 
 func isExpected(pod *simulator.Pod) bool { return pod.Spec.NodeName == "" && !pod.DaemonSetOrStatic() }
@@ -135,35 +136,47 @@ func (r *Round) utilizationOf(node *simulator.Node) float64 {
 	return used.Value
 }
 
-// movablePods returns the pods that a move would evict, or a clause on one that keeps the node.
+// movablePods returns the pods that a move would evict, and a clause on one that keeps the node, if there is any.
+// It returns both if the hold may pass as soon as other replicas are ready.
 func (r *Round) movablePods(node *observed.Node) (pods []*corev1.Pod, hold string) {
 	review := r.moveRules().Review(podsOn(node), drain.NewBudgets(r.rules.Listers.PodDisruptionBudgets), r.now)
-	if hold := cmp.Or(review.Blocker, review.Finishing); hold != nil {
+	if hold := cmp.Or(review.Blocker, review.Finishing); hold != nil && hold.IsBudget() {
+		return slices.DeleteFunc(podsOn(node), podkind.DaemonSetOrStatic), hold.Error()
+	} else if hold != nil {
 		return nil, hold.Error()
 	}
 	for _, pod := range review.Move {
 		if !podkind.Serving(pod) || drain.SafeToEvict(pod) {
 			continue
 		}
+		if other := r.rules.TiedTo(pod, review.Move); other != nil {
+			return nil, fmt.Sprintf("pod %s can leave only together with %s, another replica of its workload", nameOf(pod), other.Name)
+		}
 		// A model can take many minutes to load, and we scale nobody's workload to bridge them.
 		if own := r.replicasOf(pod); own.ready == 1 && (own.live > 1 || r.rules.HoldsGPU(pod)) {
-			return nil, fmt.Sprintf("pod %s is its workload's only ready replica", nameOf(pod))
+			return review.Move, fmt.Sprintf("pod %s is its workload's only ready replica", nameOf(pod))
 		}
 	}
 	return review.Move, ""
 }
 
-// replicas counts one controller's pods.
+// replicas counts one controller's pods. Those on a node that is being drained are not taken as ready.
 type replicas struct{ live, ready int }
 
 func (r *Round) replicasOf(pod *corev1.Pod) replicas {
 	if r.ready == nil {
 		r.ready = map[types.UID]replicas{}
+		draining := sets.New[string]()
+		for _, group := range r.Cluster.Groups {
+			for _, node := range r.Underway.NodesOf(group) {
+				draining.Insert(node.Name)
+			}
+		}
 		for other := range r.snapshot.Pods() {
 			if owner := podkind.ControllerUID(other.Pod); owner != "" && !other.Terminating() && !podkind.Finished(other.Pod) {
 				count := r.ready[owner]
 				count.live++
-				if podkind.Serving(other.Pod) {
+				if podkind.Serving(other.Pod) && !draining.Has(other.Spec.NodeName) {
 					count.ready++
 				}
 				r.ready[owner] = count

@@ -3,14 +3,12 @@ package replacement
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
-	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
@@ -60,8 +58,16 @@ func (r *Round) newSurveying() *surveying {
 	return v
 }
 
-func (v *surveying) isSpent(budgets int) bool {
-	return !v.options.Moves.SearchAll && (v.work-v.workFrom > budgets*searchWork || time.Since(v.began) > time.Duration(budgets)*searchTime)
+// effort is what a part of the search has cost.
+type effort struct {
+	work int
+	time time.Duration
+}
+
+func (v *surveying) spent() effort { return effort{v.work - v.workFrom, time.Since(v.began)} }
+
+func (v *surveying) isSpent(e effort, budgets int) bool {
+	return !v.options.Moves.SearchAll && (e.work > budgets*searchWork || e.time > time.Duration(budgets)*searchTime)
 }
 
 func (r *Round) isOldEnough(s *source) bool { return !r.now.Before(s.oldEnoughAt) }
@@ -83,18 +89,23 @@ func (r *Round) surveyMoves(ctx context.Context) {
 	v, earlier := r.newSurveying(), r.findings
 	sources := v.findSources(targets, survey.NotMoved)
 	r.findings = make(map[types.UID]finding, len(sources))
+	// Each has its own budget, or moves that never start would keep the search from reaching the other nodes.
+	var searching, confirming effort
 	for i, s := range sources {
 		if s.taken {
 			continue
 		}
-		f := earlier[s.UID]
-		if !f.swept && !v.isSpent(1) {
+		f, before, account := earlier[s.UID], v.spent(), &confirming
+		if !f.swept && !v.isSpent(searching, 1) {
 			f = v.examine(ctx, sources[i:], targets[s.Group], earlier)
 			f.swept = true
-		} else if target := r.Cluster.Group(f.target); slices.Contains(targets[s.Group], target) && !v.isSpent(2) {
+			account = &searching
+		} else if target := r.Cluster.Group(f.target); slices.Contains(targets[s.Group], target) && !v.isSpent(confirming, 1) {
 			f = v.examine(ctx, sources[i:], []*observed.Group{target}, earlier)
 			f.swept = earlier[s.UID].swept && f.target != ""
 		}
+		account.work += v.spent().work - before.work
+		account.time += v.spent().time - before.time
 		r.findings[s.UID] = f
 		survey.Partial = survey.Partial || !s.taken && (f.why == "" || f.target != "")
 		if !s.taken {
@@ -170,8 +181,8 @@ func (v *surveying) examine(ctx context.Context, sources []*source, targets []*o
 		v.snapshot.Rollback(before)
 		f = finding{why: contain.ErrPanic.Error()}
 	})
-	if !v.review(first) {
-		return finding{why: first.refusal}
+	if refusal := v.review(first); refusal != "" {
+		return finding{why: refusal}
 	}
 	var best *proposal
 	for _, target := range targets {
@@ -210,14 +221,17 @@ func (v *surveying) examine(ctx context.Context, sources []*source, targets []*o
 }
 
 // holdForProposals keeps scale-down from giving up a node that a move would have to buy back.
+// It gives up on a move that is long overdue and does not merely wait its turn.
 func (r *Round) holdForProposals() {
+	queued := r.movesUnderway() > 0
 	for _, p := range r.proposals {
-		if !r.mayStartMoves() || !r.isOldEnough(p.sources[0]) {
+		overdue := r.now.Sub(r.dueOf(p)) > p.target.Options.ProvisionTime+p.target.Options.StartupTime
+		if r.pause() != "" || !r.isOldEnough(p.sources[0]) || overdue && !queued {
 			continue
 		}
-		for _, name := range slices.Sorted(maps.Keys(p.space.used)) {
-			if r.Cluster.Node(name).Group == p.target && r.plan.Held[name].Reason == 0 {
-				r.plan.Held[name] = scaledown.Kept{Reason: scaledown.InReplacement, Detail: "it holds room for the pods of " + p.sources[0].Name}
+		for name := range p.space.used {
+			if r.Cluster.Node(name).Group == p.target {
+				r.holdRoom(name, p.sources[0].Name)
 			}
 		}
 	}

@@ -37,6 +37,11 @@ type Hold struct {
 	Mistake bool
 }
 
+const changeBudget = "change the budget"
+
+// IsBudget reports whether only a PodDisruptionBudget keeps the pod, which may change at any moment.
+func (h *Hold) IsBudget() bool { return h.Release == changeBudget }
+
 func (h *Hold) Error() string {
 	if h.Pod.Spec.NodeName == "" && podkind.PlaceholderOwner(h.Pod) == nil {
 		return fmt.Sprintf("pod %s/%s is expected to land here, and %s", h.Pod.Namespace, h.Pod.Name, h.Reason)
@@ -91,10 +96,9 @@ func (r *Rules) Review(pods []*corev1.Pod, budgets *Budgets, now time.Time) Revi
 
 // add lists a pod to move, unless its budget stands in the way. No annotation lifts a budget.
 func (r *Review) add(pod *corev1.Pod, budgets *Budgets) *Hold {
-	const release = "change the budget"
 	charged, refusal := budgets.judge(pod)
 	if refusal != "" {
-		return &Hold{Pod: pod, Reason: refusal, Release: release}
+		return &Hold{Pod: pod, Reason: refusal, Release: changeBudget}
 	}
 	r.Move = append(r.Move, pod)
 	if charged == nil {
@@ -110,7 +114,7 @@ func (r *Review) add(pod *corev1.Pod, budgets *Budgets) *Hold {
 	if len(pods) > int(charged.left) && slices.ContainsFunc(pods, isBare) {
 		reason := "shares PodDisruptionBudget " + charged.Name +
 			" with more pods here than it lets go, and no controller would replace them"
-		return &Hold{Pod: pod, Reason: reason, Release: release}
+		return &Hold{Pod: pod, Reason: reason, Release: changeBudget}
 	}
 	return nil
 }
