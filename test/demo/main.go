@@ -30,6 +30,9 @@ func run(stay bool) int {
 		d.growOnce()
 		d.shrinkToZero()
 		d.growFromMemory()
+		d.moveToCheaperPool()
+		d.buyForGang()
+		d.sumUp()
 		told = true
 		if stay && !s.Failed() {
 			d.stayUp()

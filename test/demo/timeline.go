@@ -12,41 +12,47 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/test/internal/rig"
 )
 
-// state is what the API server shows of the pool and the app.
+// state is what the API server shows of the pools and the app.
 type state struct {
 	pending, running int // pods
 	nodes            int
 	waiting          int // nodes that are Ready without devices
 }
 
-// order is a rise of the pool's target.
-type order struct{ from, to int }
-
-func (o order) String() string { return fmt.Sprintf("%d->%d", o.from, o.to) }
-
-func orders(targets []int) []order {
-	var rises []order
-	for i := 1; i < len(targets); i++ {
-		if targets[i] > targets[i-1] {
-			rises = append(rises, order{from: targets[i-1], to: targets[i]})
-		}
-	}
-	return rises
+// order is a rise of a pool's target.
+type order struct {
+	pool     string
+	from, to int
 }
+
+func (o order) String() string { return fmt.Sprintf("%s %d->%d", o.pool, o.from, o.to) }
 
 // timeline prints a line for each change that it observes.
 type timeline struct {
 	t           rig.T
 	cluster     *rig.Cluster
 	start       time.Time
-	targets     []int // shown so far
+	app         string
+	pools       []string
+	targets     map[string][]int // shown so far, by pool
+	orders      []order          // likewise, of all pools
 	shown, last state
 }
 
 func newTimeline(t rig.T, c *rig.Cluster) *timeline {
-	l := &timeline{t: t, cluster: c, start: time.Now(), targets: c.History(pool)}
+	return &timeline{t: t, cluster: c, start: time.Now(), targets: map[string][]int{}}
+}
+
+// watch turns to an app and its pools. The targets of earlier pools are still followed.
+func (l *timeline) watch(app string, pools ...string) {
+	l.app = app
+	l.pools = pools
+	for _, pool := range pools {
+		if l.targets[pool] == nil {
+			l.targets[pool] = l.cluster.History(pool)[:1]
+		}
+	}
 	l.shown = l.observe()
-	return l
 }
 
 // update prints what is new and returns the state shown. A state must be seen twice in a row,
@@ -57,15 +63,24 @@ func (l *timeline) update() state {
 		l.show(now)
 	}
 	l.last = now
-	for _, target := range l.cluster.History(pool)[len(l.targets):] {
-		if previous := l.targets[len(l.targets)-1]; target > previous {
-			l.printf("%s ordered (target %d -> %d)", count(target-previous, "node"), previous, target)
-		} else {
-			l.printf("%s given back (target %d -> %d)", count(previous-target, "node"), previous, target)
-		}
-		l.targets = append(l.targets, target)
+	for pool := range l.targets {
+		l.showTargets(pool)
 	}
 	return l.shown
+}
+
+func (l *timeline) showTargets(pool string) {
+	history := l.cluster.History(pool)
+	for i := len(l.targets[pool]); i < len(history); i++ {
+		from, to := history[i-1], history[i]
+		if to > from {
+			l.printf("%s ordered (pool %s: %d -> %d)", count(to-from, "node"), pool, from, to)
+			l.orders = append(l.orders, order{pool: pool, from: from, to: to})
+		} else {
+			l.printf("%s given back (pool %s: %d -> %d)", count(from-to, "node"), pool, from, to)
+		}
+	}
+	l.targets[pool] = history
 }
 
 func (l *timeline) show(now state) {
@@ -75,7 +90,7 @@ func (l *timeline) show(now state) {
 		l.printf("%s pending", count(now.pending, "pod"))
 	}
 	if now.waiting > was.waiting {
-		l.printf("%s Ready but waiting for devices; %s still pending", count(now.waiting, "node"), count(now.pending, "pod"))
+		l.printf("%s Ready but waiting for devices; %s pending", count(now.waiting, "node"), count(now.pending, "pod"))
 	}
 	if now.waiting == 0 && was.waiting > 0 && now.nodes >= was.nodes {
 		l.printf("devices published on every node")
@@ -95,13 +110,15 @@ func (l *timeline) observe() state {
 		l.t.Fatalf("%v", err)
 	}
 	var s state
-	for _, node := range l.cluster.Nodes(pool) {
-		s.nodes++
-		if !slices.ContainsFunc(published.Items, func(slice resourcev1.ResourceSlice) bool { return slice.Spec.Pool.Name == node.Name }) {
-			s.waiting++
+	for _, pool := range l.pools {
+		for _, node := range l.cluster.Nodes(pool) {
+			s.nodes++
+			if !slices.ContainsFunc(published.Items, func(slice resourcev1.ResourceSlice) bool { return slice.Spec.Pool.Name == node.Name }) {
+				s.waiting++
+			}
 		}
 	}
-	for _, pod := range l.cluster.Pods(app) {
+	for _, pod := range l.cluster.Pods(l.app) {
 		switch {
 		case pod.Spec.NodeName == "":
 			s.pending++
