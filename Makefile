@@ -19,7 +19,8 @@ SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
 PLATFORMS ?= linux/amd64 linux/arm64
 RELEASE_BINARIES := $(PLATFORMS:%=_build/release/%/cluster-autoscaler)
 pack = rm -rf $(2) && cd hack/release && go run . $(1) -version '$(VERSION)' -epoch $(SOURCE_DATE_EPOCH) -license ../../LICENSE \
-	-out ../../$(2) $(foreach platform,$(PLATFORMS),$(platform)=../../_build/release/$(platform)/cluster-autoscaler)
+	-examples ../../examples -out ../../$(2) \
+	$(foreach platform,$(PLATFORMS),$(platform)=../../_build/release/$(platform)/cluster-autoscaler)
 
 KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2; exit }' hack/controlplane/go.mod)
 KUBE_VERSION_PARTS := $(subst ., ,$(KUBE_VERSION:v%=%))
@@ -61,7 +62,7 @@ image: $(RELEASE_BINARIES) ## Build the OCI image into _build/image, without Doc
 dist: $(RELEASE_BINARIES) ## Build the release archives and their checksums into _build/dist
 	$(call pack,archives,_build/dist)
 
-demo: $(RIG_NEEDS) ## Watch a GPU pool grow and shrink on a local control plane (STAY=1 keeps it up)
+demo: $(RIG_NEEDS) ## Watch GPU pools scale, a move and a gang on a local control plane (STAY=1 keeps it up)
 	@go build -o _build/demo ./test/demo
 	@$(RIG_ENV) exec _build/demo $(if $(filter-out 0,$(STAY)),-stay)
 

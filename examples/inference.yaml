@@ -41,13 +41,17 @@ spec:
   selectors:
   - cel: {expression: device.driver == "gpu.nvidia.com"}
 ---
+# This replaces the ConfigMap in prices.yaml, as "kubectl apply" would, so it repeats the prices.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: cluster-autoscaler-template-overrides
   namespace: kube-system
 data:
+  cpu: "hourlyPrice: 4"
+  h100: "hourlyPrice: 50"
   l40: |
+    hourlyPrice: 10
     devices:
     - driver: gpu.nvidia.com
       count: 8

@@ -15,7 +15,7 @@ import (
 
 const (
 	program = "cluster-autoscaler"
-	usage   = "usage: release image|archives -version V -epoch SECONDS -license FILE -out FOLDER OS/ARCH=BINARY [OS/ARCH=BINARY ...]"
+	usage   = "usage: release image|archives -version V -epoch SECONDS -license FILE -examples FOLDER -out FOLDER OS/ARCH=BINARY..."
 )
 
 // release is what gets packed.
@@ -49,6 +49,7 @@ func run(args []string, report io.Writer) error {
 	version := flags.String("version", "", "the release's version")
 	epoch := flags.Int64("epoch", 0, "Unix time to put on every file")
 	license := flags.String("license", "", "the licence file to include")
+	examples := flags.String("examples", "", "the folder of examples that each archive includes")
 	out := flags.String("out", "", "the folder to create")
 	if err := flags.Parse(args[1:]); err != nil {
 		return err
@@ -75,7 +76,7 @@ func run(args []string, report io.Writer) error {
 	case "image":
 		return r.writeImage(*out, report)
 	case "archives":
-		return r.writeArchives(*out, report)
+		return r.writeArchives(*out, *examples, report)
 	}
 	return errors.New(usage)
 }

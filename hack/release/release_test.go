@@ -44,7 +44,9 @@ func build(t *testing.T, command, version string, platforms ...string) (folder s
 		return path
 	}
 	folder = filepath.Join(t.TempDir(), "out")
-	args := []string{command, "-version", version, "-epoch", "1700000000", "-license", input("terms"), "-out", folder}
+	args := []string{
+		command, "-version", version, "-epoch", "1700000000", "-license", input("terms"), "-examples", "../../examples", "-out", folder,
+	}
 	for _, platform := range platforms {
 		args = append(args, platform+"="+input(platform))
 	}
@@ -112,6 +114,12 @@ func TestArchivesHoldTheBinaryAndMatchTheirChecksums(t *testing.T) {
 		}
 		if got := files[base+"/LICENSE"]; string(got.content) != "terms" {
 			t.Errorf("%s: the licence is %q", platform, got.content)
+		}
+		for _, example := range must(os.ReadDir("../../examples")) {
+			name := "examples/" + example.Name()
+			if !bytes.Equal(files[base+"/"+name].content, must(os.ReadFile("../../"+name))) {
+				t.Errorf("%s: the archive lacks %s", platform, name)
+			}
 		}
 	}
 	if got := string(must(os.ReadFile(filepath.Join(folder, "SHA256SUMS")))); got != sums {
