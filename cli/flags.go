@@ -129,13 +129,14 @@ func (s *settings) addProcessFlags(f *pflag.FlagSet) {
 	f.BoolVar(&o.Status.SkippedTime, "max-node-skip-eval-time-tracker-enabled", false,
 		"Feed the metric max_node_skip_eval_duration_seconds.")
 	f.StringVar(&o.Namespace, "namespace", o.Namespace, "Namespace of the lease and the autoscaler's ConfigMaps.")
-	f.BoolVar(&o.Status.WriteConfigMap, "write-status-configmap", o.Status.WriteConfigMap, "Keep the status ConfigMap.")
+	f.BoolVar(&o.Status.WriteConfigMap, "write-status-configmap", o.Status.WriteConfigMap, "Write the status ConfigMap.")
 	f.StringVar(&o.Status.ConfigMap, "status-config-map-name", o.Status.ConfigMap, "Name of the status ConfigMap.")
 	f.BoolVar(&o.Status.PerGroupMetrics, "emit-per-nodegroup-metrics", false, "Export each group's bounds, target, health and back-off.")
 	f.BoolVar(&s.duplicateEvents, "record-duplicated-events", false, "Lift the limit of one event per object and reason in five minutes.")
 	f.DurationVar(&s.health.inactivity, "max-inactivity", 10*time.Minute, "The health check fails when no loop has started for this long.")
 	f.DurationVar(&s.health.failing, "max-failing-time", 15*time.Minute, "The health check fails when no loop has succeeded for this long.")
-	f.DurationVar(&s.health.startup, "max-startup-time", 20*time.Minute, "Stands in for both health limits until the first loop succeeds.")
+	f.DurationVar(&s.health.startup, "max-startup-time", 20*time.Minute,
+		"Replaces --max-inactivity and --max-failing-time until the first loop succeeds.")
 
 	s.election = componentconfig.LeaderElectionConfiguration{
 		LeaderElect: true, ResourceLock: "leases", ResourceName: "cluster-autoscaler",
@@ -152,31 +153,32 @@ func addScaleUpFlags(f *pflag.FlagSet, o *config.Options) {
 	f.IntVar(&pods.ExpendableBelow, "expendable-pods-priority-cutoff", pods.ExpendableBelow,
 		"Pods below this priority neither cause growth nor keep a node.")
 	f.DurationVar(&pods.NewPodDelay, "new-pod-scale-up-delay", 0, "A pending pod must be older than this to cause growth.")
-	f.DurationVar(&pods.NewGPUPodDelay, "new-gpu-pod-scale-up-delay", 0, "The same, for pods that ask for GPUs or have resource claims.")
+	f.DurationVar(&pods.NewGPUPodDelay, "new-gpu-pod-scale-up-delay", 0,
+		"Like --new-pod-scale-up-delay, for pods that ask for GPUs or have resource claims.")
 	f.StringSliceVar(&pods.BypassedSchedulers, "bypassed-scheduler-names", nil,
 		"Pods of these schedulers are pending before the scheduler has judged them.")
 	f.StringSliceVar(&pods.AllowedSchedulers, "allowed-scheduler-names", nil, "If set, only pods of these schedulers cause growth.")
 	f.BoolVar(&pods.Anticipate, "enable-proactive-scaleup", false, "Count replicas that controllers have yet to create as pending.")
 	f.IntVar(&pods.AnticipateUpTo, "pod-injection-limit", pods.AnticipateUpTo,
-		"Number of pending pods up to which such replicas are added.")
+		"--enable-proactive-scaleup adds replicas only up to this many pending pods.")
 	f.StringVar(&o.SchedulerConfigFile, "scheduler-config-file", "",
 		"KubeSchedulerConfiguration with one profile, whose filters decide whether a pod fits.")
 
 	f.Var(listValue{&up.Expanders}, "expander",
-		"Chain that picks the group to grow, of least-waste, least-nodes, most-pods, price, priority, grpc and random.")
+		"How to pick the group to grow: one or more of least-waste, least-nodes, most-pods, price, priority, grpc and random.")
 	f.StringVar(&up.GRPCTarget, "grpc-expander-url", "", "Dial target of the grpc expander.")
 	f.StringVar(&up.GRPCCertFile, "grpc-expander-cert", "", "PEM file against which the grpc expander is verified.")
 	f.BoolVar(&up.EnforceMinSize, "enforce-node-group-min-size", false, "Grow a group that is below its minimum, even with no pod pending.")
 	f.BoolVar(&up.Parallel, "parallel-scale-up", false, "Send one plan's orders at the same time.")
 	f.BoolVar(&up.JudgeSkippedGroups, "scaleup-simulation-for-skipped-node-groups-enabled", false,
-		"Cite a group's limit or back-off only to pods that would fit it.")
+		"Also try pods on groups that may not grow, and report a limit or back-off only to pods that would fit.")
 	f.BoolVar(&up.AllGroupsAtOnce, "salvo-scale-up", up.AllGroupsAtOnce,
 		"Grow every group that is needed in one loop; false grows one per loop.")
 	f.DurationVar(&up.PlanBudget, "salvo-scale-up-budget", up.PlanBudget, "Time after which a plan takes no further group.")
 	f.IntVar(&up.MaxNodesPerEstimate, "max-nodes-per-scaleup", up.MaxNodesPerEstimate,
-		"Most nodes that one group gets in one loop; 0 lifts the cap.")
+		"Most nodes that one group gets in one loop; 0 means no limit.")
 	f.DurationVar(&up.EstimateBudget, "max-nodegroup-binpacking-duration", up.EstimateBudget,
-		"Time after which one group's estimate adds no more nodes; 0 lifts the cap.")
+		"Time after which one group's estimate adds no more nodes; 0 means no limit.")
 	f.DurationVar(&up.GangHoldTime, "gang-hold-time", 0,
 		"How long a gang keeps the nodes that have come while its group is out of stock. At 0 they are released at once.")
 	f.DurationVar(&up.RoundBudget, "max-binpacking-time", up.RoundBudget, "Time after which no further group is estimated.")
@@ -189,13 +191,15 @@ func addScaleUpFlags(f *pflag.FlagSet, o *config.Options) {
 }
 
 func addBalancingFlags(f *pflag.FlagSet, b *config.Balancing) {
-	f.BoolVar(&b.Enabled, "balance-similar-node-groups", false, "Share each order among groups that are alike.")
-	f.StringArrayVar(&b.Labels, "balancing-label", nil, "If given, groups are alike exactly when they have equal values of these labels.")
-	f.StringArrayVar(&b.IgnoredLabels, "balancing-ignore-label", nil, "A label in which alike groups may differ.")
+	f.BoolVar(&b.Enabled, "balance-similar-node-groups", false, "Spread each scale-up over similar groups.")
+	f.StringArrayVar(&b.Labels, "balancing-label", nil, "If given, groups are similar exactly when they have equal values of these labels.")
+	f.StringArrayVar(&b.IgnoredLabels, "balancing-ignore-label", nil, "A label in which similar groups may differ.")
 	f.Float64Var(&b.MemoryRatio, "memory-difference-ratio", b.MemoryRatio,
-		"Gap in memory capacity between alike groups, as a share of the larger.")
-	f.Float64Var(&b.AllocatableRatio, "max-allocatable-difference-ratio", b.AllocatableRatio, "The same for each allocatable resource.")
-	f.Float64Var(&b.FreeRatio, "max-free-difference-ratio", b.FreeRatio, "The same for what DaemonSet and static pods leave of each.")
+		"Gap in memory capacity between similar groups, as a share of the larger.")
+	f.Float64Var(&b.AllocatableRatio, "max-allocatable-difference-ratio", b.AllocatableRatio,
+		"Largest gap in any allocatable resource between similar groups, as a share.")
+	f.Float64Var(&b.FreeRatio, "max-free-difference-ratio", b.FreeRatio,
+		"Largest gap between similar groups in what DaemonSet and static pods leave free, as a share.")
 }
 
 func addTemplateFlags(f *pflag.FlagSet, o *config.Options) {
@@ -205,14 +209,14 @@ func addTemplateFlags(f *pflag.FlagSet, o *config.Options) {
 	f.StringSliceVar(&o.GPUDrivers, "gpu-dra-drivers", nil,
 		`DRA drivers whose devices are GPUs, besides those whose name starts with "gpu.".`)
 	f.StringVar(&t.ConfigMap, "template-config-map-name", t.ConfigMap,
-		"ConfigMap for learnt templates. If it may not be updated, the status ConfigMap holds them.")
+		"ConfigMap for learned templates. If it may not be updated, the status ConfigMap holds them.")
 	f.StringVar(&t.OverrideConfigMap, "template-override-config-map-name", t.OverrideConfigMap,
 		"ConfigMap with the operator's template overrides.")
-	f.DurationVar(&t.Expiry, "node-info-cache-expire-time", t.Expiry, "How long a learnt template outlives its group's last node.")
+	f.DurationVar(&t.Expiry, "node-info-cache-expire-time", t.Expiry, "How long a learned template outlives its group's last node.")
 	f.StringArrayVar(&o.Taints.Startup, "startup-taint", nil, "Key of a taint that marks a node as still starting.")
 	f.StringArray("ignore-taint", nil, "Older name of --startup-taint.")
 	f.StringArrayVar(&o.Taints.StartupPrefixes, "startup-taint-prefix", nil, "Key prefix with the effect of --startup-taint.")
-	f.StringArrayVar(&o.Taints.Status, "status-taint", nil, "Key of a taint that is never learnt and leaves readiness alone.")
+	f.StringArrayVar(&o.Taints.Status, "status-taint", nil, "Key of a taint that is left out of templates and does not make a node unready.")
 }
 
 func addHealthFlags(f *pflag.FlagSet, o *config.Options) {
@@ -223,7 +227,8 @@ func addHealthFlags(f *pflag.FlagSet, o *config.Options) {
 		"Share of unready nodes beyond which the cluster or a group is unhealthy.")
 	f.DurationVar(&g.ProvisionTime, "max-node-provision-time", g.ProvisionTime,
 		"Time within which an ordered node must be Ready. If unset, 45m on coreweave.")
-	f.DurationVar(&g.StartupTime, "max-node-startup-time", g.StartupTime, "Age up to which a node that is not whole counts as starting.")
+	f.DurationVar(&g.StartupTime, "max-node-startup-time", g.StartupTime,
+		"How long a new node may wait for its drivers, labels and start-up taints before it is used as it is.")
 	f.DurationVar(&h.Backoff.Initial, "initial-node-group-backoff-duration", h.Backoff.Initial, "Length of a group's first back-off.")
 	f.DurationVar(&h.Backoff.Max, "max-node-group-backoff-duration", h.Backoff.Max, "Ceiling of the doubling back-off.")
 	f.DurationVar(&h.Backoff.Reset, "node-group-backoff-reset-timeout", h.Backoff.Reset,
@@ -247,12 +252,12 @@ func addScaleDownFlags(f *pflag.FlagSet, o *config.Options) {
 	f.DurationVar(&g.UnneededTime, "scale-down-unneeded-time", g.UnneededTime, "Time for which a ready node must be unneeded.")
 	f.DurationVar(&g.UnreadyTime, "scale-down-unready-time", g.UnreadyTime, "Time for which a node that is not ready must be unneeded.")
 	f.DurationVar(&d.DelayAfterAdd, "scale-down-delay-after-add", d.DelayAfterAdd,
-		"No removal starts for this long after a scale-up. Unless this flag is given, other groups' empty nodes still go.")
+		"After a scale-up, no node is drained and that group keeps its empty nodes for this long. If given, all groups keep theirs.")
 	f.DurationVar(&d.DelayAfterDelete, "scale-down-delay-after-delete", d.DelayAfterDelete,
 		"No removal starts for this long after another has.")
 	f.DurationVar(&d.DelayAfterFailure, "scale-down-delay-after-failure", d.DelayAfterFailure,
 		"No removal starts for this long after a node could not be tainted.")
-	f.BoolVar(&d.DelaysPerGroup, "scale-down-delay-type-local", false, "Keep those three delays for each group apart.")
+	f.BoolVar(&d.DelaysPerGroup, "scale-down-delay-type-local", false, "Apply the --scale-down-delay-after-* flags to each group separately.")
 	f.DurationVar(&d.SimulationTimeout, "scale-down-simulation-timeout", d.SimulationTimeout,
 		"Time per loop after which further candidates are not simulated.")
 	f.DurationVar(&d.RecheckTimeout, "unremovable-node-recheck-timeout", d.RecheckTimeout,
@@ -271,7 +276,7 @@ func addRemovalFlags(f *pflag.FlagSet, o *config.Options) {
 	f.BoolVar(&d.KeepSystemPods, "skip-nodes-with-system-pods", d.KeepSystemPods,
 		"Young kube-system pods without a PodDisruptionBudget keep their node.")
 	f.DurationVar(&d.SystemPodTimeout, "blocking-system-pod-distruption-timeout", d.SystemPodTimeout,
-		"Age after which such a pod no longer does.")
+		"Age after which --skip-nodes-with-system-pods no longer protects a pod.")
 	f.BoolVar(&d.KeepRunningWork, "skip-nodes-with-running-work", d.KeepRunningWork,
 		"GPU Jobs, members of gangs, and what is marked karpenter.sh/do-not-disrupt keep their node. False restores upstream's rule.")
 	f.BoolVar(&d.KeepLocalStorage, "skip-nodes-with-local-storage", d.KeepLocalStorage,
@@ -282,13 +287,14 @@ func addRemovalFlags(f *pflag.FlagSet, o *config.Options) {
 	f.BoolVar(&r.Cordon, "cordon-node-before-terminating", r.Cordon, "Cordon a node along with its deletion taint.")
 	f.DurationVar(&r.DelayAfterTaint, "node-delete-delay-after-taint", r.DelayAfterTaint, "Wait between tainting a node and emptying it.")
 	f.BoolVar(&r.MeasureDelayAfterTaint, "dynamic-node-delete-delay-after-taint-enabled", false,
-		"Instead, wait twice as long as the slowest taint of the past hour took to be seen.")
+		"Replace --node-delete-delay-after-taint by twice the time that the past hour's slowest taint took to be seen.")
 	f.Var(bandsValue{&r.Bands}, "drain-priority-config",
-		"priority:seconds pairs, joined by commas. Pods are evicted band by band, lowest first, each with its own cap on grace.")
+		"priority:seconds pairs, joined by commas. Lower priorities are evicted first, each with its own limit on grace periods.")
 	f.DurationVar(&r.BatchInterval, "node-deletion-batcher-interval", 0,
 		"How long a drained node waits for others of its group, to be deleted in one call.")
 	f.IntVar(&r.MaxGraceSeconds, "max-graceful-termination-sec", r.MaxGraceSeconds, "Cap on an evicted pod's grace period, in seconds.")
-	f.DurationVar(&r.MaxEvictionTime, "max-pod-eviction-time", r.MaxEvictionTime, "How long a refused eviction is retried.")
+	f.DurationVar(&r.MaxEvictionTime, "max-pod-eviction-time", r.MaxEvictionTime,
+		"How long a drain retries refused evictions before it has evicted any pod.")
 	f.BoolVar(&r.EvictDaemonsFromEmpty, "daemonset-eviction-for-empty-nodes", false, "Evict DaemonSet pods from an empty node.")
 	f.BoolVar(&r.EvictDaemonsFromOccupied, "daemonset-eviction-for-occupied-nodes", r.EvictDaemonsFromOccupied,
 		"Evict DaemonSet pods at the end of a drain.")
@@ -303,9 +309,11 @@ func addBatchFlags(f *pflag.FlagSet, o *config.Options) {
 		"An atomic request is Provisioned once its nodes are ready with their devices. If false, once they are ordered.")
 	f.DurationVar(&r.InitialBackoff, "provisioning-request-initial-backoff-time", r.InitialBackoff,
 		"Wait before a request's refusal is renewed. It is tried in every loop.")
-	f.DurationVar(&r.MaxBackoff, "provisioning-request-max-backoff-time", r.MaxBackoff, "The most that this wait doubles to.")
+	f.DurationVar(&r.MaxBackoff, "provisioning-request-max-backoff-time", r.MaxBackoff,
+		"Longest wait before a request's refusal is renewed.")
 	f.BoolVar(&r.Batch, "check-capacity-batch-processing", false, "Answer several check-capacity requests in one loop.")
-	f.IntVar(&r.BatchSize, "check-capacity-provisioning-request-max-batch-size", r.BatchSize, "The most requests in such a batch.")
+	f.IntVar(&r.BatchSize, "check-capacity-provisioning-request-max-batch-size", r.BatchSize,
+		"Most check-capacity requests answered in one loop.")
 	f.DurationVar(&r.BatchTimebox, "check-capacity-provisioning-request-batch-timebox", r.BatchTimebox,
 		"Time after which a batch takes no further request.")
 	f.StringVar(&r.Instance, "check-capacity-processor-instance", "",

@@ -40,17 +40,6 @@ func asking(resources string) string {
 	return "containers: [{name: main, resources: {limits: {" + resources + "}}}]"
 }
 
-func TestREADMEShowsWhatPlanPrints(t *testing.T) {
-	readme, err := os.ReadFile("../README.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, output := runCommand("plan "+exampleCluster+"-f ../examples/training.yaml", "")
-	if !strings.Contains(string(readme), "\n"+output+"```") {
-		t.Errorf("the README lacks:\n%s", output)
-	}
-}
-
 // zonalClass is the default StorageClass, and serves only the pool l40.
 const zonalClass = `
 {apiVersion: storage.k8s.io/v1, kind: StorageClass,

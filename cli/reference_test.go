@@ -47,7 +47,8 @@ func flagsPage() string {
 func metricsPage() string {
 	var page strings.Builder
 	page.WriteString(generated + "# Metrics\n\nThe leader serves these at `/metrics`, beside Go's and the process's. " +
-		"Each name starts with `cluster_autoscaler_`. [Cost](cost.md#causes) lists the causes of idle GPUs.\n\n")
+		"Each name starts with `cluster_autoscaler_`.\n" +
+		"See also [why a node stays](scale-down.md#why-a-node-stays) and the [causes of idle GPUs](scale-down.md#causes-of-idle-gpus).\n\n")
 	page.WriteString("| Name | Type | Labels | Meaning |\n|---|---|---|---|\n")
 	for _, m := range metrics.Describe() {
 		fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", strings.TrimPrefix(m.Name, "cluster_autoscaler_"), m.Type,
@@ -75,8 +76,8 @@ func alertsSection(t *testing.T) string {
 	}
 	variable := regexp.MustCompile(`\{\{ \$(?:labels\.)?(\w+).*?\}\}`)
 	var section strings.Builder
-	section.WriteString("\n## Alerts\n\nThe chart [installs](install.md#monitoring) these [rules](" + path + "). They need no flag.\n" +
-		"`explain` is [the autoscaler's command](explain.md).\n")
+	section.WriteString("\n## Alerts\n\nThe chart [installs](../install.md#monitoring) these [rules](../" + path + "). They need no flag.\n" +
+		"`explain` is [the autoscaler's command](../explain.md).\n")
 	for _, group := range file.Groups {
 		for _, rule := range group.Rules {
 			fmt.Fprintf(&section, "\n**%s** (%s). %s\n%s\n", rule.Alert, rule.Labels["severity"], rule.Annotations["summary"],
@@ -87,7 +88,8 @@ func alertsSection(t *testing.T) string {
 }
 
 func TestReferencePagesAreCurrent(t *testing.T) {
-	for path, want := range map[string]string{"../docs/flags.md": flagsPage(), "../docs/metrics.md": metricsPage() + alertsSection(t)} {
+	for name, want := range map[string]string{"flags.md": flagsPage(), "metrics.md": metricsPage() + alertsSection(t)} {
+		path := "../docs/reference/" + name
 		if *update {
 			if err := os.WriteFile(path, []byte(want), 0o644); err != nil {
 				t.Fatal(err)

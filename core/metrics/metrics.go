@@ -67,7 +67,7 @@ func build(f factory) *Metrics {
 		SkippedPods: f.gauges("skipped_pods_count", "Pending pods that the last loop left to a later one.", "requestor"),
 		DeviceMismatch: f.gauges("dra_node_template_resources_mismatch",
 			"Ready nodes whose devices of a driver differ from their template's.", "driver", "mismatch_type"),
-		Nodes:        f.gauges("nodes_count", "Nodes by class.", "state"),
+		Nodes:        f.gauges("nodes_count", "Nodes by state.", "state"),
 		Groups:       f.gauges("node_groups_count", "Groups that the provider reports.", "node_group_type"),
 		PendingPods:  f.gauges("unschedulable_pods_count", "Pending pods before any filter.", "type"),
 		CoreLimits:   f.gauges("cpu_limits_cores", "The bounds of --cores-total.", "direction"),
@@ -93,13 +93,13 @@ func build(f factory) *Metrics {
 
 		TemplateInfo: f.gauges("node_template_info",
 			"1 for each layer that a group's template is made from: provider, learnt or override.", "node_group", "source"),
-		TemplateAge: f.gauges("node_template_age_seconds", "Time since a live node last stood behind a learnt template.", "node_group"),
+		TemplateAge: f.gauges("node_template_age_seconds", "Time since a live node last confirmed a learned template.", "node_group"),
 		Waiting: f.gauges("waiting_nodes_count",
 			"Nodes that are starting or waiting for a driver to return, by what they lack.", "node_group", "waiting_for"),
 		Degraded: f.gauges("degraded_nodes_count", "Nodes in use with fewer devices than their group's template.", "node_group"),
-		Probes:   f.counters("node_template_probes_total", "Nodes ordered to test a learnt template.", "node_group"),
+		Probes:   f.counters("node_template_probes_total", "Nodes ordered to test a learned template.", "node_group"),
 		BrokenPromises: f.counters("broken_promises_total",
-			"Times that new nodes did not fit the pods they were bought for.", "node_group"),
+			"Times that new nodes did not fit the pods they were ordered for.", "node_group"),
 
 		Gangs:    f.gauges("gangs_count", "Gangs below their minimum, ProvisioningRequests included.", "state"),
 		Requests: f.gauges("provisioning_requests_count", "ProvisioningRequests that this autoscaler answers.", "state"),
@@ -122,14 +122,14 @@ func build(f factory) *Metrics {
 
 		durations: f.histograms("function_duration_seconds", "Time per step of the loop.",
 			prometheus.ExponentialBucketsRange(0.1, 1800, 150), "function"),
-		variety: f.histograms("binpacking_heterogeneity", "Classes of pod in one estimate.",
+		variety: f.histograms("binpacking_heterogeneity", "Kinds of pending pod in one estimate.",
 			prometheus.ExponentialBuckets(1, 2, 6), "instance_type", "cpu_count", "namespace_count"),
 		RemovalLatency: f.histograms("node_removal_latency_seconds", "Time that a node stayed unneeded beyond its timer.",
 			prometheus.ExponentialBuckets(1, 1.5, 19), "deleted", "delay_reason"),
 		quantiles: f.summaries("function_duration_quantile_seconds", "Time per step of the loop, over the past hour.", "function"),
 	}
 	// Dashboards expect these, though nothing here can move them.
-	f.gauge("overflowing_controllers_count", "Always 0: the number of pod classes per controller has no limit.")
+	f.gauge("overflowing_controllers_count", "Always 0: a controller may have any number of different pods.")
 	f.gauge("inconsistent_instances_migs_count", "Always 0: it concerns upstream's bulk listing on GCE.")
 	m.startAtZero()
 	return m

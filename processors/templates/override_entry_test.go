@@ -111,9 +111,13 @@ func TestBadOverrideNamesTheCause(t *testing.T) {
 }
 
 func TestManualsOverrideExamplesParse(t *testing.T) {
-	page, err := os.ReadFile("../../docs/templates.md")
-	if err != nil {
-		t.Fatal(err)
+	var page []byte
+	for _, name := range []string{"from-zero.md", "mig.md"} {
+		text, err := os.ReadFile("../../docs/recipes/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		page = append(page, text...)
 	}
 	counts := map[string]int{}
 	for _, block := range regexp.MustCompile("(?s)```yaml\n(apiVersion: v1.*?)```").FindAllSubmatch(page, -1) {

@@ -141,7 +141,7 @@ func TestKueueRunsTheManualsJobFromQueueToScaleDown(t *testing.T) {
 	c.runKueue()
 	c.AddDeviceClass(gpuDriver)
 	c.autoscale(quickScaleDown()...)
-	c.Apply(c.readManifests("../../docs", "kueue.yaml"))
+	c.Apply(c.readManifests("../../docs/recipes", "kueue.yaml"))
 
 	c.awaitNodes("gpu", 4)
 	nodes := c.nodes("gpu")

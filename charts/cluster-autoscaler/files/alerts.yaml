@@ -162,7 +162,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: No node has confirmed a learnt template for 30 days.
+          summary: No node has confirmed a learned template for 30 days.
           description: >-
             Group {{ $labels.node_group }} has been empty for {{ $value | humanizeDuration }}.
             If its image or drivers have changed since, its next node may differ from the template.
@@ -172,7 +172,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: Nodes keep being ordered to test a learnt template.
+          summary: Nodes keep being ordered to test a learned template.
           description: >-
             Group {{ $labels.node_group }} keeps being probed for pods that its real nodes do not fit.
             Compare the pending pods with what the provider declares for the group.

@@ -1,4 +1,4 @@
-# A queue that admits a Job only once the autoscaler has nodes and devices for all its pods. See batch.md.
+# A queue that admits a Job only once the autoscaler has nodes and devices for all its pods. See gangs.md.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ProvisioningRequestConfig
 metadata: {name: whole-gang}
