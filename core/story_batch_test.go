@@ -3,7 +3,6 @@ package core
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -113,9 +112,10 @@ func (s *simulation) starve() {
 		for _, node := range list(s.world, func(node *corev1.Node) bool { return node.CreationTimestamp.After(began) }) {
 			idle := !slices.ContainsFunc(s.podsOn(node.Name), func(pod *corev1.Pod) bool { return !podkind.DaemonSetOrStatic(pod) })
 			// An older node may have gone in its place, which leaves this one to the pool's minimum.
-			spare := slices.ContainsFunc(s.stocks, func(p *stock) bool {
-				return strings.HasPrefix(node.Name, p.name+"-") && p.target > p.min
-			})
+			p := s.stockOf(node)
+			spare := p.min < len(list(s.world, func(other *corev1.Node) bool {
+				return other.Labels[poolLabel] == p.name && !p.leaving[other.Name] && time.Since(other.CreationTimestamp.Time) > allowed
+			}))
 			if spare && idle && s.options.ScaleDown.Enabled && time.Since(node.CreationTimestamp.Time) > allowed {
 				s.t.Errorf("%s stays bought for part of a gang, %v after it came", node.Name, time.Since(node.CreationTimestamp.Time))
 			}
