@@ -11,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8stesting "k8s.io/client-go/testing"
 
@@ -376,4 +377,18 @@ func TestRaisedMinimumIsEnforcedWithNoPodPending(t *testing.T) {
 		w.run(3 * time.Minute)
 		w.wantHistory(cpu, 1, 3)
 	}, cpu)
+}
+
+func TestNodeThatGoesByItselfFailsNoLoopAndStartsNoCoolDown(t *testing.T) {
+	draining(t, func(w *world, _ *pool) {
+		w.apiErr = func(action k8stesting.Action) error {
+			if action.Matches("get", "nodes") {
+				return apierrors.NewNotFound(corev1.Resource("nodes"), "cpu-0")
+			}
+			return nil
+		}
+		w.run(2 * time.Minute)
+		w.wantEvent("ScaleDownFailed", "the node is gone")
+		w.wantMetric("scale_down_in_cooldown", 0)
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -101,7 +102,8 @@ func (a *Live) each(ctx context.Context, jobs []*job, atOnce int, step func(*job
 			passed = append(passed, j)
 		}
 	}
-	return passed, errors.Join(errs...)
+	// A node that has gone by itself, as a spot node does, is what its removal was for.
+	return passed, errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, errNodeGone) })...)
 }
 
 func (a *Live) announce(ctx context.Context, j *job) {

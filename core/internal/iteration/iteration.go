@@ -84,8 +84,6 @@ type Result struct {
 	Begun []replacement.Start
 	// Answered means that a request has been given a new answer.
 	Answered bool
-	// Err says why some nodes could not be tainted.
-	Err error
 }
 
 // RepairErrors are the provider's answers to the parts of a clusterstate.Repair.

@@ -25,6 +25,8 @@ type Outcome struct {
 	// Tried are the removals that were taken up. Started counts those whose node could be tainted.
 	Tried   []*Unneeded
 	Started int
+	// Err says why some nodes could not be tainted.
+	Err error
 }
 
 // Acted starts the cool-downs that follow a loop's writes.
@@ -38,7 +40,7 @@ func (p *Planner) Acted(outcome Outcome, now time.Time) {
 	if outcome.Started > 0 && !options.DelaysPerGroup {
 		p.quietUntil.start("", now, options.DelayAfterDelete)
 	}
-	if outcome.Started < len(outcome.Tried) && !options.DelaysPerGroup {
+	if outcome.Err != nil && !options.DelaysPerGroup {
 		p.quietUntil.start("", now, options.DelayAfterFailure)
 	}
 }
