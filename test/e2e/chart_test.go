@@ -116,7 +116,7 @@ extraVolumeSecrets: {certificates: {mountPath: /certificates}}
 rbac: {additionalRules: [{apiGroups: [""], resources: [podtemplates], verbs: [list]}]}
 grafanaDashboard: {enabled: true}
 `
-	for _, provider := range []string{"coreweave", "verdacloud", "externalgrpc", "aws", "azure", "gce", "kwok", "oci"} {
+	for _, provider := range []string{"coreweave", "verdacloud", "externalgrpc", "aws", "azure", "gce", "hetzner", "kwok", "oci"} {
 		container := c.InstallChart(chartNamespace, chartExample(t, provider), extras).Spec.Template.Spec.Containers[0]
 		if !slices.Contains(container.Command, "--cloud-provider="+provider) || container.Image != "example.com/ca:1234567" {
 			t.Errorf("%s: the container runs %v from %s", provider, container.Command, container.Image)
