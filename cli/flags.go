@@ -257,7 +257,8 @@ func addScaleDownFlags(f *pflag.FlagSet, o *config.Options) {
 		"No removal starts for this long after another has.")
 	f.DurationVar(&d.DelayAfterFailure, "scale-down-delay-after-failure", d.DelayAfterFailure,
 		"No removal starts for this long after a node could not be tainted.")
-	f.BoolVar(&d.DelaysPerGroup, "scale-down-delay-type-local", false, "Apply the --scale-down-delay-after-* flags to each group separately.")
+	f.BoolVar(&d.DelaysPerGroup, "scale-down-delay-type-local", false,
+		"Apply the --scale-down-delay-after-* flags to each group separately.")
 	f.DurationVar(&d.SimulationTimeout, "scale-down-simulation-timeout", d.SimulationTimeout,
 		"Time per loop after which further candidates are not simulated.")
 	f.DurationVar(&d.RecheckTimeout, "unremovable-node-recheck-timeout", d.RecheckTimeout,
