@@ -271,6 +271,17 @@ func TestMoveLeavesProtectedWorkAlone(t *testing.T) {
 	}
 }
 
+func TestPodThatLandsAfterTheLastPlanStopsTheDrain(t *testing.T) {
+	dearAndCheap(t, func(w *world, _, _ *pool) {
+		w.deploy("web", 2, "cpu=7")
+		w.until("the drain begins", func() bool { return taints.Has(w.node("large-0"), taints.Deletion) })
+		w.put(fixture.Pod("late", "cpu=15", fixture.On("large-0"), fixture.OwnedBy("ReplicaSet", "web")))
+		w.run(2 * time.Minute)
+		w.wantEvicted("")
+		w.wantEvent("NodeMoveFailed", "pod default/late has landed")
+	})
+}
+
 func TestProtectedPodThatLandsEndsTheMove(t *testing.T) {
 	for _, late := range []bool{false, true} {
 		dearAndCheap(t, func(w *world, large, small *pool) {
@@ -489,6 +500,33 @@ func TestIdlePreferredNodeIsUsedAndNotBoughtBack(t *testing.T) {
 	}, reserved, onDemand)
 }
 
+func refuseRemoval([]*corev1.Node) error { return errors.New("an order is unfilled") }
+
+func TestMoveKeepsTheClustersMinimum(t *testing.T) {
+	dearAndCheap(t, func(w *world, _, small *pool) {
+		w.options.Limits.Cores.Min = 20
+		w.deploy("web", 2, "cpu=7")
+		w.run(3 * time.Minute)
+		w.wantHistory(small, 0)
+		w.wantAnswer("node large-0", "the cluster is at a minimum")
+	})
+}
+
+func TestMoveEvictsNothingUntilItsSourcesAreClosed(t *testing.T) {
+	threeIntoOne(t, func(w *world, _, large *pool, _ *app) {
+		w.until("a node is ordered", func() bool { return large.target == 1 })
+		w.apiErr = func(action k8stesting.Action) error {
+			if update, ok := action.(k8stesting.UpdateAction); ok && action.Matches("update", "nodes") &&
+				update.GetObject().(*corev1.Node).Name == "small-4" {
+				return errors.New("refused")
+			}
+			return nil
+		}
+		w.runServed(4 * time.Minute)
+		w.wantEvicted("")
+	})
+}
+
 func TestMoveKeepsBoundsAndBudgets(t *testing.T) {
 	for name, c := range map[string]struct {
 		set  func(w *world, onDemand, spot *pool)
@@ -502,6 +540,7 @@ func TestMoveKeepsBoundsAndBudgets(t *testing.T) {
 		"a tenth of the group": {func(w *world, _, _ *pool) { w.options.Moves.MaxAtOnce = 5 }, 1},
 		"a closed schedule":    {func(w *world, _, _ *pool) { w.options.Moves.Schedule = "CRON_TZ=UTC * 1-5 * * *" }, 0},
 		"an open schedule":     {func(w *world, _, _ *pool) { w.options.Moves.Schedule = "CRON_TZ=Europe/Paris * 1-5 * * *" }, 1},
+		"a group that refuses": {func(_ *world, onDemand, _ *pool) { onDemand.checkRemoval = refuseRemoval }, 0},
 		"a spent budget":       {func(w *world, _, _ *pool) { w.budget("serve", 0) }, 0},
 		"scale-down off":       {func(w *world, _, _ *pool) { w.options.ScaleDown.Enabled = false }, 0},
 		"a dry run":            {func(w *world, _, _ *pool) { w.dryRun() }, 0},

@@ -28,6 +28,17 @@ func TestNextMoveWaitsUntilTheEvictedPodsAreReadyAgain(t *testing.T) {
 	}, spot, onDemand)
 }
 
+func TestMoveIsGivenUpWhenTheEvictedPodsNeverGetReady(t *testing.T) {
+	threeIntoOne(t, func(w *world, _, _ *pool, web *app) {
+		w.startSlowly(web)
+		w.runServed(5 * time.Minute)
+		w.run(35 * time.Minute)
+		w.wantEvicted("web-0")
+		w.wantMarked()
+		w.wantEvent("NodeMoveFailed", "its time ran out while the pods that were evicted are not ready again")
+	})
+}
+
 func TestMoveDoesNotWaitForPodsThatWereNeverReady(t *testing.T) {
 	threeIntoOne(t, func(w *world, _, _ *pool, web *app) {
 		web.options = append(web.options, func(p *corev1.Pod) { p.Status.Phase = corev1.PodPending })
@@ -51,17 +62,25 @@ func twoMovesAtOnce(t *testing.T, test func(w *world, spot *pool, web *app)) {
 }
 
 func TestMovesAtOnceLeaveAReadyReplicaAndWaitTheirTurn(t *testing.T) {
-	twoMovesAtOnce(t, func(w *world, spot *pool, web *app) {
-		start := w.startSlowly(web)
-		w.runServed(10 * time.Minute)
-		if len(w.evicted) != 1 {
-			t.Errorf("%d of 2 replicas were evicted before another was ready", len(w.evicted))
-		}
-		start()
-		w.runServed(3 * time.Minute)
-		w.wantNodes("spot-0 spot-1")
-		w.wantHistory(spot, 0, 1, 2)
-	})
+	for _, replicas := range []int{2, 4} {
+		twoMovesAtOnce(t, func(w *world, spot *pool, web *app) {
+			web.replicas = replicas
+			web.requests = fmt.Sprint("cpu=", 24/replicas)
+			start := w.startSlowly(web)
+			// Both new nodes come at the same moment.
+			spot.soldOut = true
+			w.runServed(3 * time.Minute)
+			spot.soldOut = false
+			w.runServed(7 * time.Minute)
+			if len(w.evicted) == 0 || len(w.evicted) == replicas {
+				t.Errorf("%d of %d replicas were evicted before another was ready", len(w.evicted), replicas)
+			}
+			start()
+			w.runServed(3 * time.Minute)
+			w.wantNodes("spot-0 spot-1")
+			w.wantHistory(spot, 0, 1, 2)
+		})
+	}
 }
 
 func TestEachOfTheNodesThatMovesBuyAtOnceRests(t *testing.T) {

@@ -380,6 +380,48 @@ func TestRepairBuysOnlyWhatPodsOrTheMinimumNeed(t *testing.T) {
 	}
 }
 
+func TestEmptyBrokenNodeStaysUntilTheMinimumHasItsSuccessor(t *testing.T) {
+	repairing(t, 3, func(w *world, gpu *pool) {
+		gpu.min = 3
+		gpu.soldOut = true
+		w.apps[0].replicas = 1
+		w.editNode("gpu-1", failGPU)
+		w.run(5 * time.Minute)
+		w.wantHistory(gpu, 3, 4)
+	})
+}
+
+func TestRepairsAtOnceAreDrainedInTurnWhereTheCloudGoesByTheTaint(t *testing.T) {
+	repairing(t, 20, func(w *world, gpu *pool) {
+		gpu.byTaint = true
+		w.stopTime = time.Minute
+		w.options.ScaleDown.MaxDrainParallelism = 2
+		w.editNode("gpu-1", failGPU)
+		w.editNode("gpu-2", failGPU)
+		w.until("both have gone", func() bool {
+			if tainted := list(w, func(n *corev1.Node) bool { return taints.Has(n, taints.Deletion) }); len(tainted) > 1 {
+				t.Fatal("two nodes have the deletion taint")
+			}
+			return w.node("gpu-1") == nil && w.node("gpu-2") == nil
+		})
+		w.wantHistory(gpu, 20, 21, 22, 21, 20)
+	})
+}
+
+func TestPodThatComesBackToABrokenNodeIsNotEvictedAgain(t *testing.T) {
+	repairing(t, 3, func(w *world, _ *pool) {
+		w.pinned("kept", "gpu-1", "cpu=1", safeToEvict("false"))
+		w.pinned("agent", "gpu-1", "cpu=1", safeToEvict("true"), fixture.Tolerating(taints.Replacing))
+		w.startOn["agent-1"] = "gpu-1"
+		w.settle()
+		w.editNode("gpu-1", failGPU)
+		w.run(8 * time.Minute)
+		if len(w.evicted) != 2 {
+			t.Errorf("%d pods were evicted, want the service's and the agent's", len(w.evicted))
+		}
+	})
+}
+
 func TestScarceNodeThatPartlyWorksIsKept(t *testing.T) {
 	for _, deleteFirst := range []bool{false, true} {
 		repairing(t, 3, func(w *world, gpu *pool) {

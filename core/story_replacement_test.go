@@ -16,25 +16,35 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 )
 
-// drawReplacement turns moves and repairs on in a part of the stories, and gives the first pool a twin to move to.
+// drawReplacement turns moves and repairs on in a part of the stories, and gives them cause: a service that may move,
+// a better twin of its pool, and a GPU that fails for long enough.
 func drawReplacement(t *rapid.T, s *story) {
 	if rapid.IntRange(0, 2).Draw(t, "") > 0 {
 		return
 	}
-	for _, name := range []string{"Moves.Enabled", "Repair.Enabled"} {
-		if !slices.Contains(s.Options, name) {
-			s.Options = append(s.Options, name)
-		}
-	}
-	s.Pools = append(s.Pools[:min(len(s.Pools), 2)], poolSpec{Hardware: s.Pools[0].Hardware, Nodes: 1, Max: 4, DriverLagMinutes: 1})
+	s.Options = slices.DeleteFunc(s.Options, func(name string) bool {
+		return name == "Moves.Enabled" || name == "Repair.Enabled" || name == "ScaleDown.Enabled"
+	})
+	s.Options = append(s.Options, "Moves.Enabled", "Repair.Enabled")
 	for i := range s.Pools {
 		s.Pools[i].Price = rapid.SampledFrom([]int{4, 1, 2, 0}).Draw(t, "")
 	}
+	first, service := &s.Pools[0], &s.Apps[0]
+	first.Price = 4
+	service.Hardware = first.Hardware
+	service.Replicas = max(service.Replicas, 2, first.Nodes)
+	service.Protection = rapid.SampledFrom([]protection{unprotected, oneAtATime}).Draw(t, "")
+	service.Minimum = 0
+	twin := poolSpec{Hardware: first.Hardware, Nodes: 1, Max: 6, DriverLagMinutes: 1, Price: rapid.IntRange(1, 3).Draw(t, "")}
+	s.Pools = append(s.Pools, twin)
 	s.Ranked = rapid.Bool().Draw(t, "")
+	failing := &s.Steps[rapid.IntRange(0, len(s.Steps)-1).Draw(t, "")]
+	failing.Fault = "a GPU fails"
+	failing.Amount = max(failing.Amount, 2)
 }
 
 func (s *simulation) setUpReplacement() {
-	s.options.Moves.MinAge = 2 * time.Minute
+	s.options.Moves.MinAge = time.Minute
 	s.options.Repair.Delay = time.Minute
 	s.orderedFor = sets.New[string]()
 	var prices []string
@@ -85,7 +95,7 @@ func (s *simulation) quartersOf(pod *corev1.Pod) int {
 // checkRoom asserts, as a replacement begins to evict, that sound nodes with all their GPUs have room for these pods.
 func (s *simulation) checkRoom(source *corev1.Node, pods []*corev1.Pod) {
 	// Only in the loop itself, with no watch behind, does the autoscaler see the cluster as the oracle does.
-	if r := recordOn(source); r == nil || r.DeleteFirst || s.lagging() || !time.Now().Equal(s.loopAt) || s.removedPlainly(source) {
+	if r := recordOn(source); r == nil || r.DeleteFirst || s.lagging() || time.Since(s.loopAt) >= time.Second || s.removedPlainly(source) {
 		return
 	}
 	var free []int

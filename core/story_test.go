@@ -94,7 +94,6 @@ func drawStory(t *rapid.T) story {
 		p.DriverLagMinutes = upTo(t, 2)
 		return p
 	}), 1, 3).Draw(t, "")
-	drawReplacement(t, &s)
 	s.Apps = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) appSpec {
 		quarters := 1 << upTo(t, 2)
 		return appSpec{
@@ -117,6 +116,7 @@ func drawStory(t *rapid.T) story {
 			App: app, Replicas: upTo(t, 16/s.Apps[app].Quarters), Loops: 1 + upTo(t, 9), Trap: drawTrap(t),
 		}
 	}), 2, 20).Draw(t, "")
+	drawReplacement(t, &s)
 	return s
 }
 
