@@ -62,7 +62,8 @@ func (w *world) editGPU(node, pod string, edit func(devices []resourcev1.Device,
 	}
 	published := fixture.GPUs(node, 8)
 	spec := &published[0].Spec
-	spec.Devices = edit(spec.Devices, slices.IndexFunc(spec.Devices, func(d resourcev1.Device) bool { return holders[node+"/"+d.Name] == pod }))
+	i := slices.IndexFunc(spec.Devices, func(d resourcev1.Device) bool { return holders[node+"/"+d.Name] == pod })
+	spec.Devices = edit(spec.Devices, i)
 	w.publish(node, published)
 }
 
@@ -286,7 +287,8 @@ func TestStoredHistoryOfTheFirstFormatOpens(t *testing.T) {
 		w.editNode("ondemand-3", failGPU)
 		const wait = `{"failedAt":"2000-01-01T00:00:00Z","nanoseconds":3600000000000}`
 		stored := &corev1.ConfigMap{BinaryData: map[string][]byte{
-			"replacement-groups.v1.json": []byte(`[{"id":"id-ondemand","signal":"GpuMemWatch","repeats":2,"stopped":` + wait + `},` +
+			"replacement-groups.v1.json": []byte(`[{"id":"id-ondemand","signal":"GpuMemWatch","repeats":2,"stopped":` + wait + `,` +
+				`"unreplacedSince":"2000-01-01T00:00:01Z"},` +
 				`{"id":"id-spot","unavailable":` + wait + `,"startNanoseconds":60000000000}]`),
 			"replacement-nodes.v1.json": fmt.Appendf(nil, `[{"uid":%q,"boughtFor":"cheaper","boughtBy":"1a2b3c4d","counted":true},`+
 				`{"uid":%q,"retry":`+wait+`,"soldOut":true}]`, w.node("ondemand-0").UID, w.node("ondemand-1").UID),
@@ -567,6 +569,19 @@ func TestRepairsStopWhenNewNodesShowTheSameFault(t *testing.T) {
 		gpu.equip = nil
 		w.runServed(20 * time.Minute)
 		w.wantEvicted("serve-1")
+	})
+}
+
+func TestRepairsThatDeleteFirstAlsoStopWhenNewNodesShowTheSameFault(t *testing.T) {
+	repairing(t, 3, func(w *world, gpu *pool) {
+		w.options.Repair.DeleteFirst = true
+		gpu.max = 3
+		gpu.equip = func(_ int, node *corev1.Node) { failGPU(node) }
+		w.editNode("gpu-1", failGPU)
+		w.run(10 * time.Minute)
+		w.run(10 * time.Minute)
+		w.wantHistory(gpu, 3, 2, 3, 2, 3)
+		w.wantEvent("NodeRepairStopped", "2 new nodes of group gpu in a row showed GpuMemWatch")
 	})
 }
 

@@ -109,7 +109,8 @@ func (a *Live) review(ctx context.Context, j *job) error {
 		return err
 	}
 	j.reviewedAt = time.Now()
-	j.review = a.rules.For(j.Purpose).Review(slices.DeleteFunc(pods, j.hasComeBack), drain.NewBudgets(a.Listers.PodDisruptionBudgets), j.reviewedAt)
+	pods = slices.DeleteFunc(pods, j.hasComeBack)
+	j.review = a.rules.For(j.Purpose).Review(pods, drain.NewBudgets(a.Listers.PodDisruptionBudgets), j.reviewedAt)
 	if hold := cmp.Or(j.review.Blocker, j.review.Finishing); hold != nil {
 		return hold
 	}

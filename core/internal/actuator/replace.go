@@ -64,7 +64,8 @@ func (a *Live) evictAhead(ctx context.Context, node *scaledown.Unneeded) error {
 	}
 	rules, budgets := a.rules.For(node.Purpose), drain.NewBudgets(a.Listers.PodDisruptionBudgets)
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		return !containsPod(node.Pods, pod) || pod.DeletionTimestamp != nil || len(rules.Review([]*corev1.Pod{pod}, budgets, time.Now()).Move) == 0
+		return !containsPod(node.Pods, pod) || pod.DeletionTimestamp != nil ||
+			len(rules.Review([]*corev1.Pod{pod}, budgets, time.Now()).Move) == 0
 	})
 	return errors.Join(a.forEachPod(pods[:min(len(pods), most)], func(pod *corev1.Pod) error {
 		if err := a.evict(ctx, pod); err != nil {

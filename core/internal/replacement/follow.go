@@ -162,7 +162,9 @@ func (r *Round) withdrawn(p *replacement, node *observed.Node) string {
 }
 
 // duringDrain keeps the room of the sources that are still to come. That of the drained one is kept as for any removal.
-func (r *Round) duringDrain(ctx context.Context, p *replacement, node *observed.Node, rest []*observed.Node, target *observed.Group) verdict {
+func (r *Round) duringDrain(
+	ctx context.Context, p *replacement, node *observed.Node, rest []*observed.Node, target *observed.Group,
+) verdict {
 	if r.withdrawn(p, node) != "" && !r.Halted {
 		// Without its record, a drain that has yet to cost a pod stops.
 		delete(r.sourceOf, node)

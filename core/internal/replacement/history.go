@@ -43,6 +43,8 @@ type groupHistory struct {
 	Signal  string               `json:"signal,omitempty"`
 	Repeats int                  `json:"repeats,omitempty"`
 	Stopped clusterstate.Backoff `json:"stopped,omitzero"`
+	// UnreplacedSince is the start of a repair that bought nothing. The group's next node counts as its new node.
+	UnreplacedSince time.Time `json:"unreplacedSince,omitzero"`
 }
 
 type nodeHistory struct {
@@ -157,6 +159,25 @@ func (r *Round) noteUnavailable(id string) {
 	}
 }
 
+// noteSuccessors puts on probation the node that scale-up has bought in a repaired one's place.
+func (r *Round) noteSuccessors() {
+	for id, g := range r.groups {
+		group := r.Cluster.Group(id)
+		if group == nil || g.UnreplacedSince.IsZero() {
+			continue
+		}
+		if i := slices.IndexFunc(group.Nodes, func(n *observed.Node) bool { return r.isUnclaimed(n, g.UnreplacedSince) }); i >= 0 {
+			r.editNode(group.Nodes[i]).BoughtFor = Repair
+			g.UnreplacedSince = time.Time{}
+		}
+	}
+}
+
+// isUnclaimed is true for a node that has registered since then, and that no replacement counts as its own.
+func (r *Round) isUnclaimed(node *observed.Node, since time.Time) bool {
+	return !node.CreationTimestamp.Time.Before(since) && r.ofNode(node).BoughtFor == ""
+}
+
 // watchProbation stops a group's repairs once two new nodes in a row show the same fault, since its image is the likely cause.
 func (r *Round) watchProbation(node *observed.Node, h *nodeHistory) {
 	over := r.now.Sub(node.CreationTimestamp.Time) >= probation
@@ -189,7 +210,7 @@ func (r *Round) boughtBy(p *replacement, target *observed.Group) []*observed.Nod
 func (r *Round) notePurchases(p *replacement, target *observed.Group) {
 	open := p.ordered() - len(r.boughtBy(p, target))
 	for _, node := range target.Nodes {
-		if open > 0 && !node.CreationTimestamp.Before(&p.Started) && r.ofNode(node).BoughtFor == "" {
+		if open > 0 && r.isUnclaimed(node, p.Started.Time) {
 			h := r.editNode(node)
 			h.BoughtFor = p.Reason
 			h.BoughtBy = p.ID
@@ -209,6 +230,9 @@ func (r *Round) noteOutcome(p *replacement, sources []*observed.Node, v verdict)
 	policy := moveBackoff
 	if p.Reason == Repair {
 		policy = repairBackoff
+		if v.step == Completed && p.ordered() == 0 {
+			r.editGroup(p.Target).UnreplacedSince = p.Started.Time
+		}
 	} else if v.undelivered {
 		r.noteUnavailable(p.Target)
 		return

@@ -142,6 +142,7 @@ func (p *Planner) Open(ctx context.Context, in Input) (*Round, *Plan) {
 	r.openBreakers()
 	r.resume()
 	r.followAll(ctx)
+	r.noteSuccessors()
 	r.startRepairs(ctx)
 	r.surveyMoves(ctx)
 	return r, &r.plan
