@@ -47,7 +47,7 @@ func BenchmarkSideBySide(b *testing.B) {
 			b.Fatalf("there is no workload %q", name)
 		}
 	}
-	fmt.Println("workload\tsettled\tenough\tcover_wall_s\tcover_loop_s\tordered\tleast\t" +
+	fmt.Println("workload\tsettled\tenough\tcover_wall_s\tcover_cpu_s\tcover_loop_s\tordered\tleast\t" +
 		"unneeded\tcpu_ms_per_loop\treact_s\tpeak_mib\tbinary")
 	for _, c := range clusters {
 		own := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return c.workloads[name] == nil })
@@ -81,13 +81,13 @@ func (f *fixture) measure(command []string) string {
 	a := rig.LaunchBinary(f.b, command[0], f.AutoscalerKubeconfig, slices.Concat(commonFlags, command[1:])...)
 	defer a.Kill()
 
-	wall, inLoops, settled := f.cover(a, total(start))
+	wall, cpu, inLoops, settled := f.cover(a, total(start))
 	ordered := f.Targets()
 	for pool := range ordered {
 		ordered[pool] -= start[pool]
 	}
-	row := fmt.Sprintf("%v\t%v\t%.1f\t%.2f\t%d\t%.0f", settled, f.enough(ordered), wall.Seconds(), inLoops, total(ordered),
-		f.need[anywhere])
+	row := fmt.Sprintf("%v\t%v\t%.1f\t%.1f\t%.2f\t%d\t%.0f", settled, f.enough(ordered), wall.Seconds(), cpu.Seconds(), inLoops,
+		total(ordered), f.need[anywhere])
 	if !settled {
 		return row + fmt.Sprintf("\t-\t-\t-\t%.0f", a.PeakMiB())
 	}
@@ -96,7 +96,7 @@ func (f *fixture) measure(command []string) string {
 }
 
 // cover waits until three loops in a row have ordered nothing, and says when the last order came.
-func (f *fixture) cover(a *rig.Autoscaler, size int) (wall time.Duration, inLoops float64, settled bool) {
+func (f *fixture) cover(a *rig.Autoscaler, size int) (wall, cpu time.Duration, inLoops float64, settled bool) {
 	began, loops, loopsAtOrder, awaitLoopEnd := time.Now(), 0, 0, false
 	settled = rig.Poll(f.b.Context(), *limit, func() bool {
 		if a.Exited() {
@@ -106,6 +106,7 @@ func (f *fixture) cover(a *rig.Autoscaler, size int) (wall time.Duration, inLoop
 			size = now
 			loopsAtOrder = loops
 			wall = time.Since(began)
+			cpu = a.CPU()
 			awaitLoopEnd = true
 		}
 		metrics := a.Metrics()
@@ -117,9 +118,9 @@ func (f *fixture) cover(a *rig.Autoscaler, size int) (wall time.Duration, inLoop
 		return loops > loopsAtOrder+3
 	})
 	if !settled {
-		return *limit, a.Metrics()[loopSeconds], false
+		return *limit, a.CPU(), a.Metrics()[loopSeconds], false
 	}
-	return wall, inLoops, true
+	return wall, cpu, inLoops, true
 }
 
 // cpuPerLoop charges the process's CPU to its loops, of which at most one per scan interval counts.
