@@ -123,6 +123,20 @@ func TestScaleDownSavesMostForEachEviction(t *testing.T) {
 	}
 }
 
+// Two roomy nodes and a fast one have the CPU and memory of 32 pods together, and yet hold only 22.
+func TestScaleDownKeepsTheNodesThatHoldMost(t *testing.T) {
+	roomy := &pool{name: "roomy", max: 20, nodes: 12, size: "cpu=32 memory=256Gi"}
+	fast := &pool{name: "fast", max: 20, nodes: 12, size: "cpu=64 memory=128Gi"}
+	scenario(t, func(w *world) {
+		w.scaleDown()
+		for i := range 72 {
+			w.pinned(fmt.Sprint("web", i), fmt.Sprint([]string{"roomy-", "fast-"}[i%2], i/6), "cpu=4 memory=20Gi")
+		}
+		w.run(3 * stepTime)
+		w.wantMetric("unneeded_nodes_count", 24-72/8)
+	}, roomy, fast)
+}
+
 func TestClaimThatIsTooHardToAnswerNeverFitsAndHoldsUpNobody(t *testing.T) {
 	// Each GPU offers two such partitions beside seven small ones, but has room for only one set: no count shows that.
 	hard := fixture.Want(fixture.NVIDIA, 16, "profile=3g.30gb")

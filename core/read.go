@@ -32,6 +32,7 @@ func (a *Autoscaler) read(ctx context.Context, now time.Time) (*observed.Cluster
 		cluster.Groups = append(cluster.Groups, group)
 		groups[group.ID()] = group
 	}
+	cluster.Nodes = make([]*observed.Node, 0, len(a.snapshot.Nodes()))
 	for _, sim := range a.snapshot.Nodes() {
 		node := &observed.Node{Node: sim.Object(), Sim: sim}
 		node.Group = a.groupOf(ctx, node, groups)
@@ -42,7 +43,7 @@ func (a *Autoscaler) read(ctx context.Context, now time.Time) (*observed.Cluster
 	}
 	underway := a.actuator.Observe(ctx, cluster)
 
-	machines := map[string]machine{}
+	machines := make(map[string]machine, len(cluster.Nodes))
 	for _, group := range cluster.Groups {
 		group.Err = errors.Join(group.Err, a.readGroup(ctx, group))
 		if group.Err != nil {

@@ -112,7 +112,9 @@ func (g *group) overlayMachines() []Machine {
 	}
 	_, counted := g.listing.Driver.(Counted)
 	result := make([]Machine, 0, len(machines))
-	for _, key := range slices.Sorted(maps.Keys(machines)) {
+	keys := slices.AppendSeq(make([]string, 0, len(machines)), maps.Keys(machines))
+	slices.Sort(keys)
+	for _, key := range keys {
 		m := g.nodes.pair(machines[key])
 		switch {
 		case counted && m.Unproven && m.Node == nil:

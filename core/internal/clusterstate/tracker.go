@@ -43,7 +43,7 @@ func NewTracker(options config.Options) *Tracker {
 func (t *Tracker) Update(cluster *observed.Cluster) State {
 	state := State{Counts: count(cluster.Nodes), Groups: map[string]GroupState{}}
 	state.Healthy = tolerable(state.Unready, state.Registered(), t.options)
-	registered := sets.New[string]()
+	registered := make(sets.Set[string], len(cluster.Nodes))
 	for _, node := range cluster.Nodes {
 		registered.Insert(node.Spec.ProviderID)
 	}

@@ -49,7 +49,11 @@ func (l *planning) publicPlacements() []Placement {
 }
 
 func (l *planning) newPlacements() *placements {
-	s := &placements{simulated: map[string]string{}, real: sets.New[string]()}
+	s := &placements{
+		entries:   make([]placement, 0, len(l.Pods)),
+		simulated: make(map[string]string, max(len(l.open)-len(l.Cluster.Nodes), 0)),
+		real:      make(sets.Set[string], len(l.Cluster.Nodes)),
+	}
 	for _, node := range l.Cluster.Nodes {
 		s.real.Insert(node.Name)
 	}
