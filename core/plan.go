@@ -19,10 +19,10 @@ import (
 // plan decides all that the loop will write. It changes nothing outside the simulation and the planners.
 func (a *Autoscaler) plan(ctx context.Context, seen iteration.Observation) iteration.Plan {
 	plan := iteration.Plan{
-		Halt:    a.haltOf(seen),
-		Untaint: slices.DeleteFunc(slices.Clone(seen.Cluster.Nodes), func(n *observed.Node) bool { return !isOrphaned(n) }),
-		Repairs: seen.State.Repairs,
-		Batch:   seen.Quotas.Statuses(a.Options, seen.Cluster, seen.Templates),
+		Halt:        a.haltOf(seen),
+		Untaint:     slices.DeleteFunc(slices.Clone(seen.Cluster.Nodes), func(n *observed.Node) bool { return !isOrphaned(n) }),
+		Corrections: seen.State.Corrections,
+		Batch:       seen.Quotas.Statuses(a.Options, seen.Cluster, seen.Templates),
 	}
 	round := a.requests.Open(seen.Cluster)
 	if plan.Halt == "" {
@@ -104,7 +104,7 @@ func (a *Autoscaler) demand(seen iteration.Observation, round *requests.Round, p
 func scaleDownInput(seen iteration.Observation, plan *iteration.Plan) scaledown.Input {
 	in := scaledown.Input{
 		Cluster: seen.Cluster, Templates: seen.Templates, Paused: plan.ScaleUp.Gathering,
-		Released: map[string]int{}, Repairing: map[string]int{}, Held: maps.Clone(plan.Replacement.Held),
+		Released: map[string]int{}, Lowering: map[string]int{}, Held: maps.Clone(plan.Replacement.Held),
 	}
 	for name, gang := range plan.Gangs.Held() {
 		in.Held[name] = scaledown.Kept{Reason: scaledown.HeldForGang, Detail: "it holds room for " + gang}
@@ -113,14 +113,14 @@ func scaleDownInput(seen iteration.Observation, plan *iteration.Plan) scaledown.
 	for _, order := range plan.ScaleUp.Orders {
 		in.Growing = append(in.Growing, order.Group.ID())
 	}
-	for _, repair := range plan.Repairs {
-		in.Repairing[repair.Group.ID()] = repair.Shrinks()
-		if repair.Release {
-			in.Released[repair.Group.ID()] = 0
+	for _, correction := range plan.Corrections {
+		in.Lowering[correction.Group.ID()] = correction.Shrinks()
+		if correction.Release {
+			in.Released[correction.Group.ID()] = 0
 		}
 	}
 	for id, sources := range plan.Replacement.Shrinking {
-		in.Repairing[id] += sources
+		in.Lowering[id] += sources
 	}
 	return in
 }

@@ -38,8 +38,8 @@ func (a *Autoscaler) RunOnce(ctx context.Context, now time.Time) (Outcome, error
 func (a *Autoscaler) act(ctx context.Context, seen iteration.Observation, plan *iteration.Plan) iteration.Result {
 	result := a.actuator.Act(ctx, seen.Cluster, plan)
 	now := seen.Cluster.Now
-	for _, repair := range plan.Repairs {
-		a.tracker.Repaired(repair, result.TargetOf(repair.Group))
+	for _, correction := range plan.Corrections {
+		a.tracker.Corrected(correction, result.TargetOf(correction.Group))
 	}
 	for id, err := range result.Refused {
 		a.tracker.Refused(id, err, now)
@@ -72,8 +72,8 @@ func (a *Autoscaler) report(ctx context.Context, record *iteration.Record) {
 
 func outcomeOf(plan *iteration.Plan, result iteration.Result) Outcome {
 	acted := len(result.Placed)+result.Started+len(result.Begun) > 0 || plan.Backlog && result.Answered
-	for _, repair := range plan.Repairs {
-		acted = acted || result.TargetOf(repair.Group) < repair.Group.Target
+	for _, correction := range plan.Corrections {
+		acted = acted || result.TargetOf(correction.Group) < correction.Group.Target
 	}
 	return Outcome{Acted: acted, Next: plan.ScaleUp.Next}
 }

@@ -18,15 +18,15 @@ func withdrawUnwanted(seen iteration.Observation, plan *iteration.Plan) {
 			floor = group.Target - unwanted
 			released = true
 		}
-		repaired := slices.ContainsFunc(plan.Repairs, func(r clusterstate.Repair) bool { return r.Group == group })
-		if !released || repaired || group.Err != nil || group.Options.ZeroOrMax || isCountedOn(group, plan) {
+		corrected := slices.ContainsFunc(plan.Corrections, func(r clusterstate.Correction) bool { return r.Group == group })
+		if !released || corrected || group.Err != nil || group.Options.ZeroOrMax || isCountedOn(group, plan) {
 			continue
 		}
 		machines := slices.DeleteFunc(slices.Clone(group.Machines), func(i cloudprovider.Instance) bool {
 			return i.Placeholder || i.State == cloudprovider.InstanceDeleting
 		})
 		if n := min(seen.State.Groups[group.ID()].Upcoming, group.Target-max(floor, group.MinSize(), len(machines))); n > 0 {
-			plan.Repairs = append(slices.Clone(plan.Repairs), clusterstate.Repair{Group: group, Withdraw: n})
+			plan.Corrections = append(slices.Clone(plan.Corrections), clusterstate.Correction{Group: group, Withdraw: n})
 		}
 	}
 }

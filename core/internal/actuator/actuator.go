@@ -79,12 +79,12 @@ func NewLive(autoscaling *cacontext.AutoscalingContext, m *metrics.Metrics, rule
 
 // Act implements Actuator. What frees room comes first, then what pods wait for, then what saves money.
 func (a *Live) Act(ctx context.Context, cluster *observed.Cluster, plan *iteration.Plan) iteration.Result {
-	result := iteration.Result{Refused: map[string]error{}, Targets: map[string]int{}, Unrepaired: map[string]iteration.RepairErrors{}}
+	result := iteration.Result{Refused: map[string]error{}, Targets: map[string]int{}, Uncorrected: map[string]iteration.CorrectionErrors{}}
 	a.untaintOrphans(ctx, plan.Untaint)
 	a.save(ctx, cluster)
-	for _, repair := range plan.Repairs {
-		id := repair.Group.ID()
-		result.Targets[id], result.Unrepaired[id] = a.repair(ctx, repair)
+	for _, correction := range plan.Corrections {
+		id := correction.Group.ID()
+		result.Targets[id], result.Uncorrected[id] = a.correct(ctx, correction)
 	}
 	a.order(ctx, plan.ScaleUp.Orders, &result)
 	for _, change := range plan.Batch.Changes {

@@ -72,31 +72,31 @@ func (a *Live) countFailure(group *observed.Group, code string, nodes int) {
 	a.metrics.FailedNodes.WithLabelValues(code).Add(float64(nodes))
 }
 
-// repair reports orders that have failed, and takes them back. It returns the group's target afterwards.
-func (a *Live) repair(ctx context.Context, repair clusterstate.Repair) (target int, errs iteration.RepairErrors) {
-	group := repair.Group
+// correct reports orders that have failed, and takes them back. It returns the group's target afterwards.
+func (a *Live) correct(ctx context.Context, correction clusterstate.Correction) (target int, errs iteration.CorrectionErrors) {
+	group := correction.Group
 	defer a.Guard.Recover(contain.Group(group.Name()), func() { target = group.Target })
-	if repair.TimedOut > 0 {
-		a.Recorder.Warn(ctx, "ScaleUpTimedOut", "Nodes added to group %s failed to register within %v", group.ID(), repair.Waited)
-		a.countFailure(group, clusterstate.TimeoutCode, repair.TimedOut)
+	if correction.TimedOut > 0 {
+		a.Recorder.Warn(ctx, "ScaleUpTimedOut", "Nodes added to group %s failed to register within %v", group.ID(), correction.Waited)
+		a.countFailure(group, clusterstate.TimeoutCode, correction.TimedOut)
 	}
-	for _, failure := range repair.Failures {
+	for _, failure := range correction.Failures {
 		a.Recorder.Warn(ctx, "ScaleUpFailed", "Failed adding %d nodes to group %s due to %s.%s; source errors: %s",
 			failure.Instances, group.ID(), failure.Class, failure.Code, failure.Message)
 		a.countFailure(group, failure.Code, failure.Instances)
 	}
-	if repair.Withdraw > 0 {
-		errs.Withdraw = a.write(ctx, group, func(ctx context.Context) error { return group.DecreaseTargetSize(ctx, -repair.Withdraw) })
+	if correction.Withdraw > 0 {
+		errs.Withdraw = a.write(ctx, group, func(ctx context.Context) error { return group.DecreaseTargetSize(ctx, -correction.Withdraw) })
 		if err := errs.Withdraw; err != nil {
-			a.Recorder.Warn(ctx, "FailedToRevertScaleUp", "Failed to withdraw %d nodes from group %s: %v", repair.Withdraw, group.ID(), err)
+			a.Recorder.Warn(ctx, "FailedToRevertScaleUp", "Failed to withdraw %d nodes from group %s: %v", correction.Withdraw, group.ID(), err)
 		}
 	}
-	errs.Failed = a.deleteInstances(ctx, group, repair.Failed)
+	errs.Failed = a.deleteInstances(ctx, group, correction.Failed)
 	if errs.Failed != nil {
 		klog.FromContext(ctx).Error(errs.Failed, "Instances that failed to start were not deleted", "group", group.Name())
 	}
-	errs.Unregistered = a.deleteInstances(ctx, group, repair.Unregistered)
-	for _, instance := range repair.Unregistered.Instances {
+	errs.Unregistered = a.deleteInstances(ctx, group, correction.Unregistered)
+	for _, instance := range correction.Unregistered.Instances {
 		if err := errs.Unregistered; err != nil {
 			a.Recorder.Warn(ctx, "DeleteUnregisteredFailed", "Failed to remove unregistered node %s: %v", instance.ID, err)
 			continue

@@ -71,10 +71,10 @@ func (h *history) newFailures(failed []cloudprovider.Instance) []Failure {
 }
 
 // chooseDeletions keeps the target at or above the minimum, below which a provider would refuse the whole call.
-func (t *Tracker) chooseDeletions(repair *Repair, machines unregistered, backedOff bool) {
-	group := repair.Group
+func (t *Tracker) chooseDeletions(correction *Correction, machines unregistered, backedOff bool) {
+	group := correction.Group
 	_, forcible := group.NodeGroup.(cloudprovider.ForceDeleter)
-	room := max(group.Target-repair.Withdraw-group.MinSize(), 0)
+	room := max(group.Target-correction.Withdraw-group.MinSize(), 0)
 	take := func(instances []cloudprovider.Instance, force bool) (deletion Deletion) {
 		for _, instance := range instances {
 			// No machine stands behind a placeholder, so the minimum loses nothing with it.
@@ -86,39 +86,39 @@ func (t *Tracker) chooseDeletions(repair *Repair, machines unregistered, backedO
 		}
 		return deletion
 	}
-	repair.Failed = take(machines.failed, t.options.ForceDeleteFailed)
+	correction.Failed = take(machines.failed, t.options.ForceDeleteFailed)
 	// A cloud that has no size of its own lets a failed machine go even at the minimum. Others refuse, so ask only for a while.
-	if len(repair.Failed.Instances) == 0 && backedOff {
-		repair.Failed.Instances = machines.failed
+	if len(correction.Failed.Instances) == 0 && backedOff {
+		correction.Failed.Instances = machines.failed
 	}
-	repair.Unregistered = take(machines.long, t.options.ForceDeleteUnregistered)
+	correction.Unregistered = take(machines.long, t.options.ForceDeleteUnregistered)
 	if group.Options.ZeroOrMax && len(machines.failed)+len(machines.long) > 0 {
-		t.repairAtomic(repair, machines)
+		t.correctAtomic(correction, machines)
 	}
 }
 
-// repairAtomic gives up a group of which a part is no use. Only scale-down removes a registered node, so those go first.
-func (t *Tracker) repairAtomic(repair *Repair, machines unregistered) {
-	group := repair.Group
+// correctAtomic gives up a group of which a part is no use. Only scale-down removes a registered node, so those go first.
+func (t *Tracker) correctAtomic(correction *Correction, machines unregistered) {
+	group := correction.Group
 	nodes := slices.DeleteFunc(slices.Clone(group.Nodes), func(n *observed.Node) bool { return n.Leaving })
 	stays := func(n *observed.Node) bool { return n.HasWork() || observed.KeptByMark(n.Node, t.drain) != "" }
 	switch {
 	case group.Options.KeepPartial && len(group.Nodes)+len(machines.waiting) > 0:
-		repair.Failed = Deletion{}
-		repair.Unregistered = Deletion{}
+		correction.Failed = Deletion{}
+		correction.Unregistered = Deletion{}
 	case len(nodes) == 0:
 		all := Deletion{Instances: slices.Concat(machines.failed, machines.long, machines.waiting)}
-		all.Force = repair.Failed.Force || repair.Unregistered.Force
-		repair.Failed = all
-		repair.Unregistered = Deletion{}
+		all.Force = correction.Failed.Force || correction.Unregistered.Force
+		correction.Failed = all
+		correction.Unregistered = Deletion{}
 		if len(machines.failed) == 0 {
-			repair.Failed = Deletion{}
-			repair.Unregistered = all
+			correction.Failed = Deletion{}
+			correction.Unregistered = all
 		}
-		repair.Withdraw = 0
+		correction.Withdraw = 0
 	case t.scalesDown && group.MinSize() == 0 && !slices.ContainsFunc(nodes, stays):
-		repair.Failed = Deletion{}
-		repair.Unregistered = Deletion{}
-		repair.Release = true
+		correction.Failed = Deletion{}
+		correction.Unregistered = Deletion{}
+		correction.Release = true
 	}
 }

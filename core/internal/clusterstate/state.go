@@ -15,8 +15,8 @@ type State struct {
 	Counts
 	Healthy bool
 	// Groups is keyed by id.
-	Groups  map[string]GroupState
-	Repairs []Repair
+	Groups      map[string]GroupState
+	Corrections []Correction
 }
 
 // GroupState is the verdict on one group.
@@ -74,8 +74,8 @@ func tolerable(bad, all int, options config.Health) bool {
 	return bad <= options.ToleratedUnready || float64(bad) <= options.MaxUnreadyPercentage/100*float64(all)
 }
 
-// Repair is what has gone wrong with a group's orders, and what to do about it.
-type Repair struct {
+// Correction is what has gone wrong with a group's orders, and what to do about it.
+type Correction struct {
 	Group *observed.Group
 	// TimedOut nodes did not arrive within Waited.
 	TimedOut int
@@ -103,11 +103,11 @@ type Failure struct {
 	Instances int
 }
 
-// Shrinks returns how far the repair lowers the target.
-func (r *Repair) Shrinks() int {
+// Shrinks returns how far the correction lowers the target.
+func (r *Correction) Shrinks() int {
 	return r.Withdraw + len(r.Failed.Instances) + len(r.Unregistered.Instances)
 }
 
-func (r *Repair) isNeeded() bool {
+func (r *Correction) isNeeded() bool {
 	return r.Release || r.TimedOut+len(r.Failures)+r.Shrinks() > 0
 }

@@ -55,15 +55,15 @@ func (t *Tracker) Update(cluster *observed.Cluster) State {
 			h = &history{}
 		}
 		t.groups[group.ID()] = h
-		verdict, repair := t.updateGroup(group, h, registered, cluster.Now)
+		verdict, correction := t.updateGroup(group, h, registered, cluster.Now)
 		state.Groups[group.ID()] = verdict
 		state.Unregistered += verdict.Unregistered
 		state.LongUnregistered += verdict.LongUnregistered
 		if !state.Healthy {
-			repair.Failed = Deletion{} // an outage may be the cause
+			correction.Failed = Deletion{} // an outage may be the cause
 		}
-		if repair.isNeeded() {
-			state.Repairs = append(state.Repairs, repair)
+		if correction.isNeeded() {
+			state.Corrections = append(state.Corrections, correction)
 		}
 	}
 	return state
@@ -74,11 +74,11 @@ func (t *Tracker) Refused(groupID string, err error, now time.Time) {
 	t.groups[groupID].fail(FailureOf(err), t.options.Backoff, now)
 }
 
-// Repaired forgets the overdue nodes that have left the group's target. Were that left to the next loop, a node
+// Corrected forgets the overdue nodes that have left the group's target. Were that left to the next loop, a node
 // ordered meanwhile would be taken for one of them.
-func (t *Tracker) Repaired(repair Repair, target int) {
-	o := &t.groups[repair.Group.ID()].orders
-	if gone := min(o.target-target, o.overdue, repair.Withdraw+len(repair.Unregistered.Instances)); gone > 0 {
+func (t *Tracker) Corrected(correction Correction, target int) {
+	o := &t.groups[correction.Group.ID()].orders
+	if gone := min(o.target-target, o.overdue, correction.Withdraw+len(correction.Unregistered.Instances)); gone > 0 {
 		o.target -= gone
 		o.overdue -= gone
 	}
@@ -97,19 +97,19 @@ func (h *history) fail(failure cloudprovider.Failure, policy config.Backoff, now
 	h.failure = failure
 }
 
-func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets.Set[string], now time.Time) (GroupState, Repair) {
-	state, repair := GroupState{Counts: count(group.Nodes)}, Repair{Group: group}
+func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets.Set[string], now time.Time) (GroupState, Correction) {
+	state, correction := GroupState{Counts: count(group.Nodes)}, Correction{Group: group}
 	if group.Err != nil {
 		// Nothing new is known, and the nodes on their way must not be ordered from another group.
 		state.Upcoming = min(h.orders.expected(), max(h.orders.target-(state.Registered()-state.BeingDeleted), 0))
-		return state, repair
+		return state, correction
 	}
 	machines := h.sortMachines(group, registered, now)
 	state.Unregistered = len(machines.waiting)
 	state.LongUnregistered = len(machines.long)
 	// A failure that cannot be cleared backs the group off once, and not for ever.
-	repair.Failures = h.newFailures(machines.failed)
-	for _, failure := range repair.Failures {
+	correction.Failures = h.newFailures(machines.failed)
+	for _, failure := range correction.Failures {
 		h.fail(failure.Failure, t.options.Backoff, now)
 	}
 
@@ -125,17 +125,17 @@ func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets
 		}
 	}
 	h.orders.update(group.Target, max(undelivered, 0), now)
-	repair.TimedOut, repair.Waited = h.orders.expire(group.Options.ProvisionTime, now)
-	if repair.TimedOut > 0 {
-		message := fmt.Sprintf("%d nodes did not arrive within %v", repair.TimedOut, group.Options.ProvisionTime)
+	correction.TimedOut, correction.Waited = h.orders.expire(group.Options.ProvisionTime, now)
+	if correction.TimedOut > 0 {
+		message := fmt.Sprintf("%d nodes did not arrive within %v", correction.TimedOut, group.Options.ProvisionTime)
 		h.fail(cloudprovider.Failure{Class: cloudprovider.OtherFailure, Code: TimeoutCode, Message: message}, t.options.Backoff, now)
 		h.withdrawAt = now
 	}
 	if h.orders.overdue > 0 && !now.Before(h.withdrawAt) {
-		repair.Withdraw = max(min(h.orders.overdue, absent-machines.booting)-len(machines.long), 0)
+		correction.Withdraw = max(min(h.orders.overdue, absent-machines.booting)-len(machines.long), 0)
 		h.withdrawAt = now.Add(group.Options.ProvisionTime)
 	}
-	t.chooseDeletions(&repair, machines, h.backoff.Active(now))
+	t.chooseDeletions(&correction, machines, h.backoff.Active(now))
 
 	// A back-off does not cancel nodes that are still on their way: their pods would be ordered for twice.
 	state.Upcoming = min(h.orders.expected(), absent)
@@ -149,5 +149,5 @@ func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets
 	if state.Registered()+state.Unregistered+state.LongUnregistered == 0 {
 		state.Healthy = floor <= 0
 	}
-	return state, repair
+	return state, correction
 }

@@ -112,7 +112,7 @@ type group struct {
 	order       *scaleup.Order
 	refusal     error
 	removals    int
-	unrepaired  error
+	uncorrected error
 	backoffLeft time.Duration
 }
 
@@ -205,8 +205,8 @@ func (v *view) addGroups(loop *iteration.Record, last *view) {
 			state:   loop.State.Groups[id], template: loop.Templates[id], layers: v.Layers(seen), quietUntil: loop.ScaleDown.QuietUntil[id],
 		}
 		g.backoffLeft = g.state.BackoffUntil.Sub(v.at)
-		errs := loop.Unrepaired[id]
-		g.unrepaired = cmp.Or(errs.Failed, errs.Unregistered, errs.Withdraw)
+		errs := loop.Uncorrected[id]
+		g.uncorrected = cmp.Or(errs.Failed, errs.Unregistered, errs.Withdraw)
 		g.free = sync.OnceValue(func() corev1.ResourceList { return freeOnNewNode(g.template) })
 		if before := last.byID[id]; before != nil {
 			g.history = before.history

@@ -65,7 +65,7 @@ func (j *journal) record(ctx context.Context, loop *iteration.Record, last, v *v
 func (j *journal) add(d Decision, now time.Time) {
 	d.Time = wholeSeconds(now)
 	d.prepare(now)
-	// A repair that the cloud refuses is tried in every loop, and would crowd out all else.
+	// A correction that the cloud refuses is tried in every loop, and would crowd out all else.
 	if d.Kind == "Repair" && d.Outcome != Done && d.Outcome != "" && slices.ContainsFunc(j.Decisions, func(old Decision) bool {
 		return old.Message == d.Message && old.Outcome == d.Outcome && now.Sub(old.Time) < repeatTime
 	}) {

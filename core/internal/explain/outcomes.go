@@ -44,13 +44,13 @@ func (f *following) order(d *Decision) {
 	} else if g.err != nil {
 		return
 	}
-	var repair clusterstate.Repair
-	if i := slices.IndexFunc(f.loop.Repairs, func(r clusterstate.Repair) bool { return r.Group.ID() == g.id }); i >= 0 {
-		repair = f.loop.Repairs[i]
+	var correction clusterstate.Correction
+	if i := slices.IndexFunc(f.loop.Corrections, func(r clusterstate.Correction) bool { return r.Group.ID() == g.id }); i >= 0 {
+		correction = f.loop.Corrections[i]
 	}
 	var causes []string
 	var failures int
-	for _, failure := range repair.Failures {
+	for _, failure := range correction.Failures {
 		failures += failure.Instances
 		causes = append(causes, failure.Error())
 	}
@@ -64,7 +64,7 @@ func (f *following) order(d *Decision) {
 	}
 	failed := share(failures)
 	awaited := share(g.state.Waiting())
-	timedOut := share(repair.TimedOut)
+	timedOut := share(correction.TimedOut)
 	switch {
 	case failed > 0:
 		d.end(Failed, count(failed, "node")+" failed to start: "+withPeriod(strings.Join(causes, "; ")))

@@ -21,8 +21,8 @@ type step struct {
 
 func stepsOf(loop *iteration.Record, v *view) []step {
 	var steps []step
-	for _, repair := range loop.Repairs {
-		steps = append(steps, repairSteps(repair, loop.Unrepaired[repair.Group.ID()])...)
+	for _, correction := range loop.Corrections {
+		steps = append(steps, correctionSteps(correction, loop.Uncorrected[correction.Group.ID()])...)
 	}
 	for _, g := range v.groups {
 		if g.order != nil {
@@ -101,18 +101,18 @@ func (v *view) purposeOf(order *scaleup.Order) string {
 	return "for " + count(len(order.Pods), "pod")
 }
 
-func repairSteps(repair clusterstate.Repair, errs iteration.RepairErrors) (steps []step) {
-	name := repair.Group.Name()
+func correctionSteps(correction clusterstate.Correction, errs iteration.CorrectionErrors) (steps []step) {
+	name := correction.Group.Name()
 	add := func(n int, format, noun, why string, err error) {
 		if n > 0 {
-			s := step{Decision{Kind: "Repair", Group: name, GroupID: repair.Group.ID()}, fmt.Sprintf(format, count(n, noun), name), why}
+			s := step{Decision{Kind: "Repair", Group: name, GroupID: correction.Group.ID()}, fmt.Sprintf(format, count(n, noun), name), why}
 			s.endWith(err)
 			steps = append(steps, s)
 		}
 	}
-	add(repair.TimedOut, "stop waiting for %s of group %s", "node", " after "+repair.Waited.Round(time.Second).String(), nil)
-	add(repair.Withdraw, "withdraw %s from group %s", "node", " that never arrived", errs.Withdraw)
-	add(len(repair.Failed.Instances), "delete %s of group %s", "instance", " that failed to start", errs.Failed)
-	add(len(repair.Unregistered.Instances), "delete %s of group %s", "unregistered instance", "", errs.Unregistered)
+	add(correction.TimedOut, "stop waiting for %s of group %s", "node", " after "+correction.Waited.Round(time.Second).String(), nil)
+	add(correction.Withdraw, "withdraw %s from group %s", "node", " that never arrived", errs.Withdraw)
+	add(len(correction.Failed.Instances), "delete %s of group %s", "instance", " that failed to start", errs.Failed)
+	add(len(correction.Unregistered.Instances), "delete %s of group %s", "unregistered instance", "", errs.Unregistered)
 	return steps
 }

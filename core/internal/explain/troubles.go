@@ -81,8 +81,8 @@ func (v *view) groupTroubles() (troubles []Trouble) {
 		if trouble := g.trouble(); trouble != "" && g.max > 0 {
 			troubles = append(troubles, Trouble{"Group " + g.name + " cannot grow", sentence(trouble), link("group", g.id).Link})
 		}
-		if g.unrepaired != nil {
-			detail := "Their machines may still be paid for. The provider answered: " + withPeriod(g.unrepaired.Error())
+		if g.uncorrected != nil {
+			detail := "Their machines may still be paid for. The provider answered: " + withPeriod(g.uncorrected.Error())
 			summary := "Group " + g.name + " could not be cleared of failed orders"
 			troubles = append(troubles, Trouble{summary, detail, link("group", g.id).Link})
 		}

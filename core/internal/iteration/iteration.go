@@ -55,11 +55,11 @@ type Plan struct {
 	// Halt is empty unless Pending, ScaleUp and ScaleDown were left out.
 	Halt Halt
 	// Untaint are nodes with a deletion taint that nothing is removing.
-	Untaint   []*observed.Node
-	Repairs   []clusterstate.Repair
-	Pending   processors.Pending
-	ScaleUp   scaleup.Plan
-	ScaleDown scaledown.Plan
+	Untaint     []*observed.Node
+	Corrections []clusterstate.Correction
+	Pending     processors.Pending
+	ScaleUp     scaleup.Plan
+	ScaleDown   scaledown.Plan
 	// Replacement has the moves, and the repairs of broken nodes.
 	Replacement replacement.Plan
 	// Gangs has those that wait, whether a PodGroup or a request names them.
@@ -75,10 +75,10 @@ type Result struct {
 	// Placed are the orders that the provider took. Refused has its error for each other that was sent, by group id.
 	Placed  []scaleup.Order
 	Refused map[string]error
-	// Targets has the new target of each group that was ordered from or repaired, by id.
+	// Targets has the new target of each group that was ordered from or corrected, by id.
 	Targets map[string]int
-	// Unrepaired says what went wrong in each group's repair, by id.
-	Unrepaired map[string]RepairErrors
+	// Uncorrected says what went wrong in each group's correction, by id.
+	Uncorrected map[string]CorrectionErrors
 	scaledown.Outcome
 	// Begun are the replacements whose sources have been marked.
 	Begun []replacement.Start
@@ -86,10 +86,10 @@ type Result struct {
 	Answered bool
 }
 
-// RepairErrors are the provider's answers to the parts of a clusterstate.Repair.
-type RepairErrors struct{ Withdraw, Failed, Unregistered error }
+// CorrectionErrors are the provider's answers to the parts of a clusterstate.Correction.
+type CorrectionErrors struct{ Withdraw, Failed, Unregistered error }
 
-// TargetOf returns a group's target after the loop's orders and repairs.
+// TargetOf returns a group's target after the loop's orders and corrections.
 func (r Result) TargetOf(group *observed.Group) int {
 	if target, changed := r.Targets[group.ID()]; changed {
 		return target

@@ -48,9 +48,9 @@ func (r *Round) headroom(group *observed.Group, planned int) (int, string) {
 // surplus is how far the group stays above its minimum once all that is under way has ended.
 func (r *Round) surplus(group *observed.Group) int {
 	surplus := group.Target + r.ordered[group] - group.MinSize() - len(r.Underway.NodesOf(group))
-	for _, repair := range r.State.Repairs {
-		if repair.Group == group {
-			surplus -= repair.Shrinks()
+	for _, correction := range r.State.Corrections {
+		if correction.Group == group {
+			surplus -= correction.Shrinks()
 		}
 	}
 	for node := range r.sourceOf {

@@ -50,9 +50,9 @@ type Input struct {
 	Cluster   *observed.Cluster
 	Templates map[string]*cacontext.TemplateNodeInfo
 	Underway  Underway
-	// Growing has the ids of the groups that this loop orders from, and Repairing how far it lowers targets, by group id.
-	Growing   []string
-	Repairing map[string]int
+	// Growing has the ids of the groups that this loop orders from, and Lowering how far it lowers targets, by group id.
+	Growing  []string
+	Lowering map[string]int
 	// Paused keeps removals from starting, while timers go on.
 	Paused bool
 	// Released maps group ids to the target down to which their empty nodes go without any wait.
@@ -63,7 +63,7 @@ type Input struct {
 
 // remaining is the group's target once all that is under way has ended.
 func (in Input) remaining(group *observed.Group) int {
-	return group.Target - len(in.Underway.NodesOf(group)) - in.Repairing[group.ID()]
+	return group.Target - len(in.Underway.NodesOf(group)) - in.Lowering[group.ID()]
 }
 
 // NewPlanner takes the time of the previous leader's last loop, which decides whether its timers can be trusted.
