@@ -107,6 +107,17 @@ func TestAnOrderThatNeverLandsCountsUntilItsLagEnds(t *testing.T) {
 	})
 }
 
+func TestAnOrderThatMayNotLandDoesNotCountTowardsTheMinimum(t *testing.T) {
+	inEach(t, []way{sized, counted}, func(w *world) {
+		w.pool("a").change(func(s *kit.State) { s.Min = 3 })
+		w.dropNextWrites(1)
+		w.WantError(w.increase(1), "unknown")
+		w.loop(time.Second)
+		w.WantError(w.group.(cloudprovider.RemovalChecker).CheckRemoval(w.first[:1]), "minimum")
+		w.WantError(w.remove(w.first[0]), "minimum")
+	})
+}
+
 func TestAnUnknownWithdrawalHoldsOtherResizesButNoDeletion(t *testing.T) {
 	inEach(t, []way{sized, marked}, func(w *world) {
 		w.Must(w.increase(2))

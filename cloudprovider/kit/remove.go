@@ -38,13 +38,16 @@ func (g *group) CheckRemoval(nodes []*corev1.Node) error {
 func (v *view) checkRemoval(going []Machine) error {
 	checker, checks := v.driver.(RemovalChecker)
 	_, marked := v.driver.(Marked)
+	hasNode := slices.ContainsFunc(going, func(m Machine) bool { return m.Node != nil })
 	switch {
 	case len(going) == 0:
 	case v.CannotShrink != nil:
 		return v.CannotShrink
 	// A machine without a Node is spared the wait, since it is only deleted again if the cloud keeps it.
-	case marked && v.unfilled > 0 && slices.ContainsFunc(going, func(m Machine) bool { return m.Node != nil }):
+	case marked && v.unfilled > 0 && hasNode:
 		return errors.New("its group has an unfilled order, and a lower target would only cancel that")
+	case hasNode && v.unconfirmed > 0 && v.Target-v.unconfirmed-len(going) < v.Min:
+		return errors.New("its group would pass the minimum unless an order lands that the cloud has not accepted")
 	case checks:
 		return checker.CheckRemoval(v.State, going)
 	}

@@ -27,6 +27,8 @@ type view struct {
 	placeholders []cloudprovider.Instance
 	// unfilled counts the units of the cloud's size that may have no machine, not even a booting one.
 	unfilled int
+	// unconfirmed counts the units of the target that the cloud has not accepted.
+	unconfirmed int
 }
 
 type member struct {
@@ -142,7 +144,10 @@ func (g *group) addUnsentOrders(v *view) {
 		v.placeholders = append(v.placeholders, g.placeholder(e.number, e.failure))
 	}
 	v.Target = v.staying + len(v.placeholders)
+	v.unconfirmed = len(g.journal.where(isUnconfirmedOrder))
 }
+
+func isUnconfirmedOrder(e *entry) bool { return e.kind == order && e.phase != accepted }
 
 // hasNoMachine is true of a Counted group's order that can be withdrawn without a call.
 func (g *group) hasNoMachine(e *entry) bool {
@@ -154,11 +159,13 @@ func (g *group) addShortfall(v *view) {
 	v.Target = max(g.journal.size+sum(g.journal.entries), 0)
 	withdrawn := g.journal.where(func(e *entry) bool { return e.kind == withdrawal && e.phase != accepted })
 	v.unfilled = v.Target - sum(withdrawn) - v.staying - v.Booting
+	v.unconfirmed = sum(g.journal.where(isUnconfirmedOrder))
 	launching := max(min(g.listing.Launching, v.Target-v.staying), 0)
 	// Where the cloud has taken a failed order back by itself, the core must still hear of it.
 	if g.journal.failure != nil && v.Target == v.staying+launching && v.Target < v.Max &&
 		!slices.ContainsFunc(v.Machines, func(m Machine) bool { return m.Failure != nil }) {
 		v.Target++
+		v.unconfirmed++
 	}
 	for n := range v.Target - v.staying {
 		failure := g.journal.failure
