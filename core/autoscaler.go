@@ -173,8 +173,8 @@ func New(ctx context.Context, options config.Options, deps Dependencies) (*Autos
 	a.scaleDown = scaledown.NewPlanner(rules, a.snapshot, guard, lastLeaderAt)
 	a.replacement = replacement.NewPlanner(rules, a.snapshot, members, guard)
 	a.checkpoints = checkpoint.NewStore(a.storage.configMaps, a.storage.names, a.scaleUp.Checkpoint(),
-		a.scaleUp.ProbeCheckpoint(), a.scaleUp.FailureCheckpoint(), a.gangs.Checkpoint(), a.replacement.GroupCheckpoint(), a.replacement.NodeCheckpoint(),
-
+		a.scaleUp.ProbeCheckpoint(), a.scaleUp.FailureCheckpoint(), a.gangs.Checkpoint(),
+		a.replacement.GroupCheckpoint(), a.replacement.NodeCheckpoint(),
 		checkpoint.List("initialized.v1.json", a.readiness.Initialized, a.readiness.RestoreInitialized))
 	a.actuator = actuator.NewLive(a.AutoscalingContext, a.metrics, rules, a.save)
 	if options.DryRun {

@@ -52,8 +52,9 @@ func withCondition(kind string, status corev1.ConditionStatus, reason string) fu
 func failGPU(node *corev1.Node) { withCondition("GpuMemWatch", corev1.ConditionTrue, "")(node) }
 func healGPU(node *corev1.Node) { withCondition("GpuMemWatch", corev1.ConditionFalse, "")(node) }
 
-// editGPU republishes the node's GPUs with a change to one that the pod holds, or for "" to one that no pod holds.
-func (w *world) editGPU(node, pod string, edit func(devices []resourcev1.Device, i int) []resourcev1.Device) {
+// editGPU republishes the GPUs of gpu-1 with a change to one that the pod holds, or for "" to one that no pod holds.
+func (w *world) editGPU(pod string, edit func(devices []resourcev1.Device, i int) []resourcev1.Device) {
+	const node = "gpu-1"
 	holders := map[string]string{}
 	for _, claim := range list(w, func(c *resourcev1.ResourceClaim) bool { return c.Status.Allocation != nil }) {
 		for _, result := range claim.Status.Allocation.Devices.Results {
@@ -67,15 +68,15 @@ func (w *world) editGPU(node, pod string, edit func(devices []resourcev1.Device,
 	w.publish(node, published)
 }
 
-func (w *world) taintGPU(node, pod, key string, effect resourcev1.DeviceTaintEffect) {
-	w.editGPU(node, pod, func(devices []resourcev1.Device, i int) []resourcev1.Device {
+func (w *world) taintGPU(pod, key string, effect resourcev1.DeviceTaintEffect) {
+	w.editGPU(pod, func(devices []resourcev1.Device, i int) []resourcev1.Device {
 		devices[i].Taints = []resourcev1.DeviceTaint{{Key: key, Effect: effect}}
 		return devices
 	})
 }
 
-func (w *world) loseGPU(node, pod string) {
-	w.editGPU(node, pod, func(devices []resourcev1.Device, i int) []resourcev1.Device { return slices.Delete(devices, i, i+1) })
+func (w *world) loseGPU(pod string) {
+	w.editGPU(pod, func(devices []resourcev1.Device, i int) []resourcev1.Device { return slices.Delete(devices, i, i+1) })
 }
 
 func (w *world) reportHealth(name string, status corev1.ResourceHealthStatus) {
@@ -86,7 +87,8 @@ func (w *world) reportHealth(name string, status corev1.ResourceHealthStatus) {
 	w.put(pod)
 }
 
-func (w *world) wantClosed(name string, want bool) {
+func (w *world) wantClosed(want bool) {
+	const name = "gpu-1"
 	w.t.Helper()
 	if got := taints.Has(w.node(name), taints.Replacing); got != want {
 		w.t.Errorf("node %s has a replacement's taint: %v, want %v", name, got, want)
@@ -132,12 +134,12 @@ func TestWhatCountsAsAFault(t *testing.T) {
 		"AKS on an application":     {condition("XIDErrors", "True", ""), never},
 		"node-problem-detector":     {condition("KernelDeadlock", "True", ""), otherFault},
 		"a silent kubelet":          {condition("Ready", "Unknown", ""), otherFault},
-		"a lost GPU":                {func(w *world) { w.loseGPU("gpu-1", "") }, gpuFault},
-		"a GPU hidden while in use": {func(w *world) { w.loseGPU("gpu-1", "serve-1") }, never},
+		"a lost GPU":                {func(w *world) { w.loseGPU("") }, gpuFault},
+		"a GPU hidden while in use": {func(w *world) { w.loseGPU("serve-1") }, never},
 		"a new MIG layout":          {func(w *world) { w.publish("gpu-1", fixture.StaticMIG("gpu-1", 8, 3, 3)) }, never},
-		"an XID taint":              {func(w *world) { w.taintGPU("gpu-1", "", "gpu.nvidia.com/xid", "NoSchedule") }, gpuFault},
-		"an application's XID":      {func(w *world) { w.taintGPU("gpu-1", "", "gpu.nvidia.com/xid", "None") }, never},
-		"an administrator's taint":  {func(w *world) { w.taintGPU("gpu-1", "", "example.com/reserved", "NoSchedule") }, never},
+		"an XID taint":              {func(w *world) { w.taintGPU("", "gpu.nvidia.com/xid", "NoSchedule") }, gpuFault},
+		"an application's XID":      {func(w *world) { w.taintGPU("", "gpu.nvidia.com/xid", "None") }, never},
+		"an administrator's taint":  {func(w *world) { w.taintGPU("", "example.com/reserved", "NoSchedule") }, never},
 		"a pod's unhealthy device":  {health("Unhealthy"), gpuFault},
 		"a pod's unknown health":    {health("Unknown"), never},
 		"a plugin's unhealthy GPU": {func(w *world) {
@@ -180,7 +182,7 @@ func TestSignalThatClearsStartsOverAndCancelsTheRepair(t *testing.T) {
 	repairing(t, 3, func(w *world, gpu *pool) {
 		w.options.Repair.Delay = 5 * time.Minute
 		for range 3 {
-			w.loseGPU("gpu-1", "")
+			w.loseGPU("")
 			w.run(4 * time.Minute)
 			w.publish("gpu-1", fixture.GPUs("gpu-1", 8))
 			w.run(stepTime)
@@ -219,7 +221,7 @@ func TestUnhealthyDeviceOutlastsThePodThatReportedIt(t *testing.T) {
 			w.stop()
 			w.runServed(time.Minute)
 			w.wantEvicted("serve-1")
-			w.wantClosed("gpu-1", true)
+			w.wantClosed(true)
 			w.slowScaleDown()
 			w.stop()
 			work.replicas = 0
@@ -232,7 +234,7 @@ func TestUnhealthyDeviceOutlastsThePodThatReportedIt(t *testing.T) {
 func TestRebootThatClearsTheFaultCancelsTheRepair(t *testing.T) {
 	repairing(t, 3, func(w *world, gpu *pool) {
 		w.options.Repair.Delay = 5 * time.Minute
-		w.loseGPU("gpu-1", "")
+		w.loseGPU("")
 		w.until("a node is ordered", func() bool { return gpu.target == 4 })
 		w.editNode("gpu-1", withCondition("Ready", "Unknown", ""))
 		w.run(4 * time.Minute)
@@ -339,7 +341,7 @@ func TestNodeHasOneRepairer(t *testing.T) {
 					return
 				}
 				w.wantHistory(gpu, 3)
-				w.wantClosed("gpu-1", false)
+				w.wantClosed(false)
 				w.wantEvent("NodeFault", "gpu-1", "GpuMemWatch", c.why)
 				w.wantMetric("broken_nodes_count id-gpu GpuMemWatch left_alone", 1)
 			})
@@ -373,7 +375,7 @@ func TestRepairBuysOnlyWhatPodsOrTheMinimumNeed(t *testing.T) {
 				w.wantHistory(gpu, c.want...)
 				w.wantRunning(w.apps[0], c.replicas)
 				if len(c.want) == 1 {
-					w.wantClosed("gpu-1", c.closed)
+					w.wantClosed(c.closed)
 				} else if w.node("gpu-1") != nil {
 					t.Error("the broken node is still there")
 				}
@@ -431,13 +433,13 @@ func TestScarceNodeThatPartlyWorksIsKept(t *testing.T) {
 			w.ordersFail = true
 			gpu.stock = 3
 			gpu.failure = &cloudprovider.Failure{Class: cloudprovider.OutOfResources, Code: "soldOut"}
-			w.loseGPU("gpu-1", "")
+			w.loseGPU("")
 			w.run(4 * time.Minute)
 			if deleteFirst {
 				w.wantNodes("gpu-0 gpu-2")
 				return
 			}
-			w.wantClosed("gpu-1", false)
+			w.wantClosed(false)
 			w.wantEvent("NodeFault", "it has 7 of 8 GPUs", "stays in use")
 			w.runServed(30 * time.Minute)
 			w.wantEvicted("")
@@ -474,12 +476,12 @@ func TestRepairEvictsWhatMayMoveAndLetsOtherWorkFinish(t *testing.T) {
 				if w.settle(); c.budget {
 					w.budget("work", 0)
 				}
-				w.taintGPU("gpu-1", c.holder, "gpu.nvidia.com/xid", "NoSchedule")
+				w.taintGPU(c.holder, "gpu.nvidia.com/xid", "NoSchedule")
 				w.runServed(12 * time.Minute)
 				slices.SortFunc(w.evicted, func(a, b policyv1.Eviction) int { return strings.Compare(a.Name, b.Name) })
 				w.wantEvicted(c.evicted)
 				if c.evicted == "serve-1" {
-					w.wantClosed("gpu-1", true)
+					w.wantClosed(true)
 					w.wantEvent("NodeFault", "pod default/work-0")
 					// A blocked repair uses no budget.
 					w.editNode("gpu-2", failGPU)

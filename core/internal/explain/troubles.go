@@ -152,11 +152,12 @@ func (v *view) podTroubles() (troubles []Trouble) {
 	const claimTime = time.Minute
 	var refused, unclaimed, unscheduled []*outlook
 	for _, o := range v.unbound() {
-		if o.state == "Refused" && o.gang == "" {
+		switch {
+		case o.state == "Refused" && o.gang == "":
 			refused = append(refused, o)
-		} else if o.lacksClaim && v.at.Sub(o.pod.CreationTimestamp.Time) > claimTime {
+		case o.lacksClaim && v.at.Sub(o.pod.CreationTimestamp.Time) > claimTime:
 			unclaimed = append(unclaimed, o)
-		} else if v.isLeftUnscheduled(o) {
+		case v.isLeftUnscheduled(o):
 			unscheduled = append(unscheduled, o)
 		}
 	}

@@ -155,7 +155,7 @@ func (v *surveying) add(ctx context.Context, p *proposal, s *source, full string
 	if same >= v.spare[s.Group] {
 		return "its group is at the minimum"
 	}
-	before, was := v.snapshot.Mark(), p.space.placements.clone()
+	before, was := v.snapshot.Mark(), p.space.clone()
 	stuck := p.space.vacate(ctx, s.Node, s.pods, true)
 	if len(stuck) == 0 && p.space.inTarget > was.inTarget {
 		p.sources = append(p.sources, s)
