@@ -90,7 +90,6 @@ func (p PodListProcessor) Collect(snapshot *simulator.Snapshot, cluster *observe
 			pending.Pods = append(pending.Pods, withoutTPURequests(pod))
 		}
 	}
-	slices.SortFunc(pending.Pods, simulator.ComparePods)
 	if p.Options.Anticipate {
 		p.injectReplicas(snapshot, &pending)
 	}

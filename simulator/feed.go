@@ -111,6 +111,8 @@ func (s *Snapshot) syncPod(key types.NamespacedName, object *corev1.Pod) {
 	if old := s.pods[key]; old != nil {
 		if name := s.occupiedNode(old.Pod); name != "" {
 			s.detach(s.byName[name], old)
+		} else {
+			s.unplacedInOrder = nil
 		}
 		s.volumes.countUser(old.Pod, -1)
 		delete(s.pods, key)
@@ -129,6 +131,7 @@ func (s *Snapshot) syncPod(key types.NamespacedName, object *corev1.Pod) {
 		s.attach(node, pod, i)
 	} else {
 		s.unplaced[key] = pod
+		s.unplacedInOrder = nil
 	}
 }
 

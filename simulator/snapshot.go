@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -58,8 +59,10 @@ type Snapshot struct {
 
 	pods     map[types.NamespacedName]*Pod
 	unplaced map[types.NamespacedName]*Pod
-	dra      *draState
-	volumes  *volumeState
+	// unplacedInOrder is nil after a change.
+	unplacedInOrder []*Pod
+	dra             *draState
+	volumes         *volumeState
 
 	occupiedNode func(*corev1.Pod) string
 	guard        *contain.Guard
@@ -123,8 +126,13 @@ func (s *Snapshot) Node(name string) *Node {
 // Pods yields, in no order, all pods of the last Sync.
 func (s *Snapshot) Pods() iter.Seq[*Pod] { return maps.Values(s.pods) }
 
-// Unplaced yields, in no order, the pods that took room on no node at the last Sync.
-func (s *Snapshot) Unplaced() iter.Seq[*Pod] { return maps.Values(s.unplaced) }
+// Unplaced yields, by namespace and name, the pods that took room on no node at the last Sync.
+func (s *Snapshot) Unplaced() iter.Seq[*Pod] {
+	if s.unplacedInOrder == nil {
+		s.unplacedInOrder = slices.SortedFunc(maps.Values(s.unplaced), ComparePods)
+	}
+	return slices.Values(s.unplacedInOrder)
+}
 
 // Mark is a point in a snapshot's history since the last Sync.
 type Mark int

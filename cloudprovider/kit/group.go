@@ -173,10 +173,14 @@ func (g *group) observe(state State, began time.Time) {
 			paired[m.Key] = g.nodes.pair(m)
 		}
 	}
-	live := sets.New(Staying(state.Machines)...)
+	isLive := func(key string) bool {
+		m, listed := machines[key]
+		return listed && m.State != cloudprovider.InstanceDeleting
+	}
 	_, marked := g.listing.Driver.(Marked)
-	g.journal.observeSize(state.Target, began, live.Has)
-	for _, m := range g.journal.expire(paired, began, marked && live.Len() > g.journal.size) {
+	g.journal.observeSize(state.Target, began, isLive)
+	overSize := marked && len(g.journal.entries) > 0 && len(Staying(state.Machines)) > g.journal.size
+	for _, m := range g.journal.expire(paired, began, overSize) {
 		klog.FromContext(g.provider.life).Error(nil, "The cloud has kept a machine that was to be removed; it counts again",
 			"group", g.id, "instance", m.ProviderID, "node", klog.KObj(m.Node))
 	}
@@ -185,7 +189,7 @@ func (g *group) observe(state State, began time.Time) {
 		_, listed := g.machines[key]
 		return listed || began.Sub(gone.at) > memory && g.nodes.byKey[key] == nil
 	})
-	maps.DeleteFunc(g.requested, func(key string, _ sets.Empty) bool { return !live.Has(key) })
+	maps.DeleteFunc(g.requested, func(key string, _ sets.Empty) bool { return !isLive(key) })
 	g.noteShortfall(began)
 }
 

@@ -3,45 +3,69 @@ package kit
 import (
 	"cmp"
 	"fmt"
+	"iter"
+	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 )
 
 // index leads from a Node, or from what Instance.Node makes, to something about its machine.
-type index[T comparable] struct{ byKey, byID, byName map[string]T }
-
-func newIndex[T comparable](size int) index[T] {
-	return index[T]{make(map[string]T, size), make(map[string]T, size), make(map[string]T, size)}
+type index[T comparable] struct {
+	byKey map[string]T
+	// others are made on first use, since nearly every Node is found by its key.
+	others func() (byID, byName map[string]T)
 }
 
-func (x index[T]) add(m Machine, value T) {
-	x.byKey[m.Key] = value
-	x.byID[m.ProviderID] = value
-	if m.Node == nil {
-		x.byName[strings.ToLower(m.NodeName)] = value
-	} else {
-		x.byID[m.Node.Spec.ProviderID] = value
-		x.byName[m.Node.Name] = value
+// newIndex lets a later entry win. The entries must not change.
+func newIndex[T comparable](size int, entries iter.Seq2[*Machine, T]) index[T] {
+	x := index[T]{byKey: make(map[string]T, size)}
+	for m, value := range entries {
+		x.byKey[m.Key] = value
 	}
-	delete(x.byID, "")
-	delete(x.byName, "")
+	x.others = sync.OnceValues(func() (byID, byName map[string]T) {
+		byID = make(map[string]T, size)
+		byName = make(map[string]T, size)
+		for m, value := range entries {
+			byID[m.ProviderID] = value
+			if m.Node == nil {
+				byName[strings.ToLower(m.NodeName)] = value
+			} else {
+				byID[m.Node.Spec.ProviderID] = value
+				byName[m.Node.Name] = value
+			}
+		}
+		delete(byID, "")
+		delete(byName, "")
+		return byID, byName
+	})
+	return x
 }
 
 // find goes by name only for a Node that names no machine, since a name can outlive its machine.
 func (x index[T]) find(key string, node *corev1.Node) T {
-	if key != "" {
-		return cmp.Or(x.byKey[key], x.byID[node.Spec.ProviderID])
+	if value, found := x.byKey[key]; found && key != "" || x.others == nil {
+		return value
 	}
-	return cmp.Or(x.byID[node.Spec.ProviderID], x.byName[node.Name])
+	byID, byName := x.others()
+	if key != "" {
+		return byID[node.Spec.ProviderID]
+	}
+	return cmp.Or(byID[node.Spec.ProviderID], byName[node.Name])
 }
 
 // nodeIndex leads from a machine to its Node. It is immutable.
 type nodeIndex struct {
-	byKey, byName map[string]*corev1.Node
-	// keyless is by name too, and has only the Nodes that name no machine.
-	keyless map[string]*corev1.Node
+	all []*corev1.Node
+	// keyless is by name, and has only the Nodes that name no machine.
+	byKey, keyless map[string]*corev1.Node
+}
+
+func hostOf(node *corev1.Node) string {
+	host, _, _ := strings.Cut(node.Name, ".")
+	return host
 }
 
 func (p *Provider) indexNodes() (nodeIndex, error) {
@@ -49,7 +73,7 @@ func (p *Provider) indexNodes() (nodeIndex, error) {
 	if err != nil {
 		return nodeIndex{}, fmt.Errorf("listing nodes: %w", err)
 	}
-	x := nodeIndex{make(map[string]*corev1.Node, len(nodes)), make(map[string]*corev1.Node, len(nodes)), map[string]*corev1.Node{}}
+	x := nodeIndex{nodes, make(map[string]*corev1.Node, len(nodes)), map[string]*corev1.Node{}}
 	// The same choice each time, should two Nodes claim a machine.
 	put := func(into map[string]*corev1.Node, key string, node *corev1.Node) {
 		if other := into[key]; key != "" && (other == nil || node.Name < other.Name) {
@@ -59,12 +83,9 @@ func (p *Provider) indexNodes() (nodeIndex, error) {
 	for _, node := range nodes {
 		key := p.config.KeyOf(node)
 		put(x.byKey, key, node)
-		host, _, _ := strings.Cut(node.Name, ".")
-		for _, name := range []string{node.Name, host} {
-			put(x.byName, name, node)
-			if key == "" {
-				put(x.keyless, name, node)
-			}
+		if key == "" {
+			put(x.keyless, node.Name, node)
+			put(x.keyless, hostOf(node), node)
 		}
 	}
 	return x, nil
@@ -78,7 +99,11 @@ func (x nodeIndex) pair(m Machine) Machine {
 
 // claimant returns a Node that may be the machine's, even if its provider ID says otherwise.
 func (x nodeIndex) claimant(m Machine) *corev1.Node {
-	return cmp.Or(m.Node, x.byName[strings.ToLower(m.NodeName)])
+	name := strings.ToLower(m.NodeName)
+	if i := slices.IndexFunc(x.all, func(n *corev1.Node) bool { return n.Name == name || hostOf(n) == name }); m.Node == nil && i >= 0 {
+		return x.all[i]
+	}
+	return m.Node
 }
 
 func (p *Provider) placeholderPrefix() string { return p.config.Name + "-placeholder://" }

@@ -90,7 +90,7 @@ func (p *Provider) Refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next := &listing{known: maps.Clone(p.published.Load().known), owners: newIndex[*group](len(nodes.byKey))}
+	next := &listing{known: maps.Clone(p.published.Load().known)}
 	var groups []*group
 	for _, entry := range listed {
 		g := next.known[entry.ID]
@@ -103,18 +103,23 @@ func (p *Provider) Refresh(ctx context.Context) error {
 		next.groups = append(next.groups, g.public)
 	}
 	maps.DeleteFunc(next.known, func(_ string, g *group) bool { return g.retire(sequence, began) })
-	// A machine that has moved belongs to the group that lists it, so those come last.
-	for _, g := range groups {
-		for _, m := range g.view().departed {
-			next.owners.add(m, g)
-		}
-	}
-	for _, g := range groups {
-		for _, m := range g.view().Machines {
-			next.owners.add(m, g)
-		}
+	views := make([]*view, len(groups))
+	for i, g := range groups {
+		views[i] = g.view()
 		g.followUp()
 	}
+	next.owners = newIndex(len(nodes.byKey), func(yield func(*Machine, *group) bool) {
+		// A machine that has moved belongs to the group that lists it, so those come last.
+		for _, departed := range []bool{true, false} {
+			for i, v := range views {
+				for m, own := range v.all {
+					if own.departed == departed && !yield(m, groups[i]) {
+						return
+					}
+				}
+			}
+		}
+	})
 	p.published.Store(next)
 	return nil
 }

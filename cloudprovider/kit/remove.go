@@ -29,7 +29,7 @@ func (g *group) CheckRemoval(nodes []*corev1.Node) error {
 	var going []Machine
 	for _, node := range nodes {
 		if m := v.members.find(g.provider.config.KeyOf(node), node); m.stays() {
-			going = append(going, m.Machine)
+			going = append(going, *m.Machine)
 		}
 	}
 	return v.checkRemoval(going)
@@ -66,12 +66,12 @@ func (g *group) choose(v *view, nodes []*corev1.Node) (going []Machine, placehol
 		case m == nil && p.config.GroupOf(node) != g.id:
 			return nil, nil, fmt.Errorf("node %s does not belong to it", node.Name)
 		case !m.stays():
-		case unregistered && v.nodes.claimant(m.Machine) != nil:
-			return nil, nil, errRegistered(m.Machine, v.nodes.claimant(m.Machine))
+		case unregistered && v.nodes.claimant(*m.Machine) != nil:
+			return nil, nil, errRegistered(*m.Machine, v.nodes.claimant(*m.Machine))
 		case m.Unproven && m.Node == nil:
 			return nil, nil, fmt.Errorf("instance %s is not removed, since it may belong to another cluster", node.Name)
 		case !slices.ContainsFunc(going, func(other Machine) bool { return other.Key == m.Key }):
-			going = append(going, m.Machine)
+			going = append(going, *m.Machine)
 		}
 	}
 	return going, placeholders, v.checkRemoval(going)
@@ -254,7 +254,7 @@ func (g *group) resume(ctx context.Context, key string, node *corev1.Node) bool 
 	_, marked := v.driver.(Marked)
 	_, hasSize := v.driver.(Resizer)
 	surplus := v.staying > v.Target
-	e := &entry{kind: deletion, phase: unknown, machine: m.Machine, answered: requestedAt, until: requestedAt.Add(g.journal.lag.Deletion)}
+	e := &entry{kind: deletion, phase: unknown, machine: *m.Machine, answered: requestedAt, until: requestedAt.Add(g.journal.lag.Deletion)}
 	switch {
 	case marked && surplus:
 		g.journal.answer([]*entry{e}, nil, nil)

@@ -19,9 +19,10 @@ type view struct {
 	listed bool
 	err    error
 
-	nodes    nodeIndex
-	members  index[*member]
-	departed []Machine
+	nodes nodeIndex
+	// listing has the departed machines, and then those of State.
+	listing []member
+	members index[*member]
 	// staying counts the machines that fill the target, and placeholders stand for the rest of it.
 	staying      int
 	placeholders []cloudprovider.Instance
@@ -32,7 +33,7 @@ type view struct {
 }
 
 type member struct {
-	Machine
+	*Machine
 	departed bool
 }
 
@@ -42,6 +43,14 @@ func (m *member) stays() bool {
 }
 
 func (v *view) isLeaving(m Machine) bool { return !v.members.byKey[m.Key].stays() }
+
+func (v *view) all(yield func(*Machine, *member) bool) {
+	for i := range v.listing {
+		if !yield(v.listing[i].Machine, &v.listing[i]) {
+			return
+		}
+	}
+}
 
 func (g *group) view() *view {
 	g.mu.Lock()
@@ -55,7 +64,7 @@ func (g *group) viewLocked() *view {
 	}
 	v := &view{
 		name: cmp.Or(g.listing.Name, g.id), driver: g.listing.Driver, listed: g.listed, err: g.listing.Err,
-		nodes: g.nodes, members: newIndex[*member](len(g.machines)),
+		nodes: g.nodes, listing: make([]member, 0, len(g.departed)+len(g.machines)),
 	}
 	if g.state == nil {
 		v.err = cmp.Or(v.err, errUnread)
@@ -63,17 +72,16 @@ func (g *group) viewLocked() *view {
 		v.State = *g.state
 	}
 	for _, gone := range g.departed {
-		m := g.nodes.pair(gone.Machine)
-		v.departed = append(v.departed, m)
-		v.members.add(m, &member{Machine: m, departed: true})
+		v.listing = append(v.listing, member{Machine: new(g.nodes.pair(gone.Machine)), departed: true})
 	}
 	v.Machines = g.overlayMachines()
-	for _, m := range v.Machines {
-		v.members.add(m, &member{Machine: m})
+	for i, m := range v.Machines {
+		v.listing = append(v.listing, member{Machine: &v.Machines[i]})
 		if m.State != cloudprovider.InstanceDeleting {
 			v.staying++
 		}
 	}
+	v.members = newIndex(len(v.listing), v.all)
 	if _, counted := v.driver.(Counted); counted {
 		g.addUnsentOrders(v)
 	} else {

@@ -14,8 +14,9 @@ import (
 // waits times pods and gangs from the loop that first sees them wait. Their own times include that spent behind a gate or
 // in a queue, so those serve only in a process's first loop, where nothing better is known.
 type waits struct {
-	pods  map[types.UID]time.Time
-	gangs map[gangs.Key]time.Time
+	// spare is the map of the loop before, which is used again since it can be large.
+	pods, spare map[types.UID]time.Time
+	gangs       map[gangs.Key]time.Time
 }
 
 func (r *Reporter) addWaitMetrics(loop *iteration.Record) {
@@ -23,7 +24,10 @@ func (r *Reporter) addWaitMetrics(loop *iteration.Record) {
 		return // it has not looked at pods
 	}
 	last, now := r.waits, loop.Cluster.Now
-	r.waits = waits{pods: make(map[types.UID]time.Time, len(last.pods)), gangs: map[gangs.Key]time.Time{}}
+	r.waits = waits{pods: last.spare, spare: last.pods, gangs: map[gangs.Key]time.Time{}}
+	if clear(r.waits.pods); r.waits.pods == nil || len(loop.Pending.Pods) == 0 {
+		r.waits.pods = map[types.UID]time.Time{}
+	}
 	began := func(known time.Time, pod *simulator.Pod) time.Time {
 		if !known.IsZero() {
 			return known

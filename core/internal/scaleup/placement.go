@@ -164,6 +164,7 @@ func fill(ctx context.Context, search *simulator.FirstFit, classes []*class, pla
 
 // replay gives pods their places back, and returns the others. Gangs come after those pods, and before buffers.
 func (l *planning) replay(ctx context.Context, pods []*simulator.Pod, guide *placements) (rest []*simulator.Pod) {
+	l.placed.entries = slices.Grow(l.placed.entries, len(pods))
 	waiting := make(map[types.UID]*simulator.Pod, len(pods))
 	for _, pod := range pods {
 		waiting[pod.UID] = pod
