@@ -377,3 +377,48 @@ func TestDevicesHiddenWhileInUseCountAsPresent(t *testing.T) {
 		}, p)
 	}
 }
+
+func TestDriverThatIsAwayAtAFailoverIsWaitedFor(t *testing.T) {
+	for name, c := range map[string]struct {
+		young, upgrade, plugin bool
+	}{
+		"a young node's restart":             {young: true},
+		"a young node's plugin":              {young: true, plugin: true},
+		"an old node's upgrade":              {upgrade: true},
+		"an upgrade of an old node's plugin": {upgrade: true, plugin: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			gpu := &pool{name: "gpu", max: 9, nodes: 1, size: gpuNode, declares: eightGPUs, devices: draGPUs(8)}
+			if c.plugin {
+				gpu.devices = nil
+				gpu.equip = plugin(eightGPUs)
+			}
+			scenario(t, func(w *world) {
+				work, away := w.claiming("work", 2, gpus(8)), "gpu-0"
+				if c.plugin {
+					work.claim = nil
+					work.requests = eightGPUs
+				}
+				if c.young {
+					away = "gpu-1"
+				}
+				w.run(3 * time.Minute)
+				w.stop()
+				w.removePod(w.podsOn(away)[0])
+				w.publish(away)
+				w.editNode(away, func(n *corev1.Node) {
+					offer(n, "nvidia.com/gpu=0")
+					if c.upgrade {
+						n.Labels["nvidia.com/gpu-driver-upgrade-state"] = "pod-restart-required"
+					}
+				})
+				w.run(time.Minute)
+				w.wantHistory(gpu, 1, 2)
+				// It is not waited for without end.
+				w.ordersFail = true
+				w.run(16 * time.Minute)
+				w.wantHistory(gpu, 1, 2, 3)
+			}, gpu)
+		})
+	}
+}

@@ -91,6 +91,11 @@ func (s *simulation) gangCouldRun(pod *corev1.Pod, nodes int) bool {
 func (s *simulation) starve() {
 	const size, allowed = 4, provisionTime + startupTime + 2*time.Minute
 	s.transcript.note("a gang meets a shortage")
+	// A node that a move buys could not be told from the gang's.
+	if s.options.Moves.Enabled {
+		s.stop()
+		s.options.Moves.Enabled = false
+	}
 	first := s.stocks[0]
 	for _, p := range s.stocks {
 		p.stock = len(p.machines) + 1

@@ -18,7 +18,7 @@ type initializedNode struct {
 	advertised
 	// expectation is the version that the node was initialized by.
 	expectation string
-	// restored means that an earlier process saw it initialized.
+	// restored means that it was initialized before this process started.
 	restored bool
 	// unlabelled are the keys of labels that it had, and that someone has removed.
 	unlabelled sets.Set[string]
@@ -48,13 +48,13 @@ func (p *ReadinessProcessor) noteYoung(cluster *observed.Cluster) {
 }
 
 // recall returns the node as it was when last initialized, or nil if it never was by today's expectation.
-func (p *ReadinessProcessor) recall(node *observed.Node, has advertised, template *cacontext.TemplateNodeInfo) *initializedNode {
+func (p *ReadinessProcessor) recall(node *observed.Node, has advertised, template *cacontext.TemplateNodeInfo, old bool) *initializedNode {
 	version := versionOf(template)
 	last := p.initialized[node.UID]
 	switch {
-	case last == nil && len(p.restored) > 0 && p.restored.Has(shortID(node)):
+	case last == nil && (len(p.restored) > 0 && p.restored.Has(shortID(node)) || old && isUpgradingDriver(node)):
 		p.restored.Delete(shortID(node))
-		last = &initializedNode{advertised: has, restored: true}
+		last = &initializedNode{advertised: p.withAbsentDrivers(node, has, template), restored: true}
 		p.initialized[node.UID] = last
 	case last == nil:
 		return nil
@@ -65,6 +65,25 @@ func (p *ReadinessProcessor) recall(node *observed.Node, has advertised, templat
 	}
 	last.expectation = version
 	return last
+}
+
+// withAbsentDrivers stands in for what an earlier process knew of a node whose driver is away as this one starts.
+func (p *ReadinessProcessor) withAbsentDrivers(node *observed.Node, has advertised, template *cacontext.TemplateNodeInfo) advertised {
+	if template == nil {
+		return has
+	}
+	has.resources = has.resources.DeepCopy()
+	for name, amount := range template.Expected.Resources {
+		if own := has.resources[name]; own.IsZero() && has.resources != nil {
+			has.resources[name] = amount
+		}
+	}
+	for _, driver := range p.dra.MissingDevices(node.Group, has.devices, has.held).Fresh(node.Name, template.UniqueValues) {
+		if has.devices.Driver(driver.Name).Count == 0 {
+			has.devices = has.devices.With(driver)
+		}
+	}
+	return has
 }
 
 func (p *ReadinessProcessor) hasYetToShed(node *observed.Node, last *initializedNode, template *cacontext.TemplateNodeInfo) bool {

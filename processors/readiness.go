@@ -93,7 +93,8 @@ func (p *ReadinessProcessor) classify(node *observed.Node, now time.Time) (readi
 	has := p.advertisedBy(node)
 	shortfall := p.shortfall(node, has, template)
 	obstacles, hasStartupTaint := p.obstacles(node.Node, template)
-	last, old := p.recall(node, has, template), p.isOld(node, now)
+	old := p.isOld(node, now)
+	last := p.recall(node, has, template, old)
 	var awaited []observed.Lack
 	if template != nil && (last == nil || !old && !last.restored && len(obstacles) == 0 && !node.HasWork()) {
 		awaited = p.awaited(node, last, template)
