@@ -262,6 +262,11 @@ func (p *pool) group() cloudprovider.NodeGroup {
 
 // reconcile plays the cloud for one step.
 func (p *pool) reconcile() {
+	// A cloud that goes by the taint has no other memory of which machine was to go.
+	maps.DeleteFunc(p.leaving, func(name string, _ bool) bool {
+		node := p.w.node(name)
+		return p.byTaint && node != nil && !taints.Has(node, taints.Deletion)
+	})
 	for ; !p.soldOut && p.staying() < p.target && (p.stock == 0 || len(p.machines) < p.stock); p.serial++ {
 		p.machines[fmt.Sprint(p.name, "-", p.serial)] = time.Now().Add(bootTime)
 	}

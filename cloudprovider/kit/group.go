@@ -173,12 +173,8 @@ func (g *group) observe(state State, began time.Time) {
 			paired[m.Key] = g.nodes.pair(m)
 		}
 	}
-	isLive := func(key string) bool {
-		m, listed := machines[key]
-		return listed && m.State != cloudprovider.InstanceDeleting
-	}
 	_, marked := g.listing.Driver.(Marked)
-	g.journal.observeSize(state.Target, began, isLive)
+	g.journal.observeSize(state.Target, began, g.isLive)
 	overSize := marked && len(g.journal.entries) > 0 && len(Staying(state.Machines)) > g.journal.size
 	for _, m := range g.journal.expire(paired, began, overSize) {
 		klog.FromContext(g.provider.life).Error(nil, "The cloud has kept a machine that was to be removed; it counts again",
@@ -189,8 +185,14 @@ func (g *group) observe(state State, began time.Time) {
 		_, listed := g.machines[key]
 		return listed || began.Sub(gone.at) > memory && g.nodes.byKey[key] == nil
 	})
-	maps.DeleteFunc(g.requested, func(key string, _ sets.Empty) bool { return !isLive(key) })
+	maps.DeleteFunc(g.requested, func(key string, _ sets.Empty) bool { return !g.isLive(key) })
 	g.noteShortfall(began)
+}
+
+// isLive reports whether the cloud lists a machine that is not on its way out. It needs mu.
+func (g *group) isLive(key string) bool {
+	m, listed := g.machines[key]
+	return listed && m.State != cloudprovider.InstanceDeleting
 }
 
 // noteDepartures records all machines as departed if the next answer may lack any. It needs mu.

@@ -39,6 +39,8 @@ type entry struct {
 	machine Machine
 	// answered is when the call returned. An answer that was asked for at until or later ends the entry.
 	answered, until time.Time
+	// presumed marks a deletion without an answer that a lower size has been credited to. Someone else may have lowered it.
+	presumed bool
 	// seen is since when the answers have shown it.
 	seen time.Time
 	// operation is shared by the entries of one call, and nil once it is done.
@@ -182,6 +184,7 @@ func (j *journal) observeSize(size int, began time.Time, isLive func(key string)
 			e.delta -= part
 			if e.delta == 0 && e.phase == unknown {
 				e.phase = accepted
+				e.presumed = e.kind == deletion
 			}
 		}
 	}

@@ -135,6 +135,22 @@ func TestAnUnknownWithdrawalHoldsOtherResizesButNoDeletion(t *testing.T) {
 	})
 }
 
+func TestNoWithdrawalRestsOnADeletionThatOnlyTheSizeShows(t *testing.T) {
+	inEach(t, []way{sized, marked}, func(w *world) {
+		w.dropNextWrites(map[way]int{sized: 1, marked: 3}[w.way])
+		w.WantError(w.remove(w.first[0]), "unknown")
+		// An operator deletes another machine, which lowers the size just as the lost request would have.
+		w.pool("a").change(func(s *kit.State) {
+			s.Machines = s.Machines[:2]
+			s.Target = 2
+		})
+		w.loop(time.Second)
+		w.WantError(w.group.DecreaseTargetSize(w.Context(), -1), "earlier write")
+		w.loop(10 * time.Minute)
+		w.want("2 rr")
+	})
+}
+
 func TestAWithdrawalGoesAsFarAsItMay(t *testing.T) {
 	inEach(t, []way{sized, marked}, func(w *world) {
 		w.Must(w.increase(2))

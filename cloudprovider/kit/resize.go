@@ -106,7 +106,9 @@ func (w *write) base(next kind) (from int, err error) {
 	conflicts := func(e *entry) bool {
 		return next != order || e.kind != deletion || time.Since(e.answered) < j.lag.Stale
 	}
-	if slices.ContainsFunc(j.unshown(false), conflicts) {
+	// If that machine stays after all, a withdrawal of its place would cost one of the cloud's choice.
+	mayStay := func(e *entry) bool { return e.presumed && w.isLive(e.machine.Key) }
+	if slices.ContainsFunc(j.unshown(false), conflicts) || next == withdrawal && slices.ContainsFunc(j.entries, mayStay) {
 		err = errUnsettled
 	}
 	return j.size + sum(j.unshown(true)), err
