@@ -39,6 +39,24 @@ func TestMinimumIsEnforcedWithinTheLimitsAndServesPods(t *testing.T) {
 	}, a, b)
 }
 
+func TestUnansweredWithdrawalFreesNoRoomUnderALimitAtFirst(t *testing.T) {
+	spot := &pool{name: "spot", max: 2, size: cpuNode, soldOut: true, deleteErr: cloudprovider.ErrUnknownOutcome, lostReply: true}
+	onDemand := &pool{name: "ondemand", size: cpuNode}
+	scenario(t, func(w *world) {
+		w.ordersFail = true
+		w.options.Limits.MaxNodes = 2
+		w.deploy("web", 2, "cpu=16")
+		w.run(time.Minute)
+		spot.failure = &cloudprovider.Failure{Class: cloudprovider.OtherFailure, Code: "soldOut"}
+		onDemand.max = 2
+		w.run(90 * time.Second)
+		w.wantHistory(spot, 0, 2, 0)
+		w.wantTarget(onDemand, 0)
+		w.run(90 * time.Second)
+		w.wantTarget(onDemand, 2)
+	}, spot, onDemand)
+}
+
 func TestParallelOrders(t *testing.T) {
 	for parallel, want := range map[bool]time.Duration{false: 2 * time.Second, true: time.Second} {
 		a, b := &pool{

@@ -2,10 +2,12 @@ package core
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"k8s.io/klog/v2"
 
+	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/context/observed"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/cost"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/iteration"
@@ -40,6 +42,10 @@ func (a *Autoscaler) act(ctx context.Context, seen iteration.Observation, plan *
 	now := seen.Cluster.Now
 	for _, correction := range plan.Corrections {
 		a.tracker.Corrected(correction, result.TargetOf(correction.Group))
+		errs := result.Uncorrected[correction.Group.ID()]
+		if errors.Is(errors.Join(errs.Withdraw, errs.Failed, errs.Unregistered), cloudprovider.ErrUnknownOutcome) {
+			a.tracker.Unanswered(correction, now)
+		}
 	}
 	for id, err := range result.Refused {
 		a.tracker.Refused(id, err, now)

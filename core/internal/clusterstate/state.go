@@ -30,14 +30,16 @@ type GroupState struct {
 	BackoffUntil time.Time
 	// ScalingUp holds until every ordered node has been delivered or given up.
 	ScalingUp bool
+
+	doubtedTarget int
 }
 
 // Waiting counts the nodes that pods can be waiting for.
 func (g GroupState) Waiting() int { return g.Upcoming + g.NotStarted }
 
-// Absent counts the nodes that the group's target promises and that have not registered.
+// Absent counts the nodes that the group's target promises, or may still promise, and that have not registered.
 func (g GroupState) Absent(target int) int {
-	return max(target-(g.Registered()-g.BeingDeleted), g.Upcoming)
+	return max(max(target, g.doubtedTarget)-(g.Registered()-g.BeingDeleted), g.Upcoming)
 }
 
 // Counts are nodes and instances by class.

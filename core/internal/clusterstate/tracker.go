@@ -15,6 +15,9 @@ import (
 // TimeoutCode is the failure code of an order that did not arrive in time.
 const TimeoutCode = "timeout"
 
+// doubtTime is how long a cloud gets to show whether a correction that it did not answer has taken effect.
+const doubtTime = 2 * time.Minute
+
 // Tracker carries what a verdict needs from earlier loops.
 type Tracker struct {
 	options config.Health
@@ -32,6 +35,9 @@ type history struct {
 	withdrawAt        time.Time
 	unregisteredSince map[string]time.Time
 	failed            sets.Set[string]
+	// Until doubtUntil, the cloud's target may still be doubtedTarget.
+	doubtedTarget int
+	doubtUntil    time.Time
 }
 
 // NewTracker returns a tracker that has seen no loop.
@@ -84,6 +90,13 @@ func (t *Tracker) Corrected(correction Correction, target int) {
 	}
 }
 
+// Unanswered keeps a correction's nodes under the cluster's limits for a while, since the cloud may still deliver them.
+func (t *Tracker) Unanswered(correction Correction, now time.Time) {
+	h := t.groups[correction.Group.ID()]
+	h.doubtedTarget = correction.Group.Target
+	h.doubtUntil = now.Add(doubtTime)
+}
+
 // FailureOf classes the error of a resize.
 func FailureOf(err error) cloudprovider.Failure {
 	if failure, typed := errors.AsType[*cloudprovider.Failure](err); typed {
@@ -99,6 +112,9 @@ func (h *history) fail(failure cloudprovider.Failure, policy config.Backoff, now
 
 func (t *Tracker) updateGroup(group *observed.Group, h *history, registered sets.Set[string], now time.Time) (GroupState, Correction) {
 	state, correction := GroupState{Counts: count(group.Nodes)}, Correction{Group: group}
+	if now.Before(h.doubtUntil) {
+		state.doubtedTarget = h.doubtedTarget
+	}
 	if group.Err != nil {
 		// Nothing new is known, and the nodes on their way must not be ordered from another group.
 		state.Upcoming = min(h.orders.expected(), max(h.orders.target-(state.Registered()-state.BeingDeleted), 0))
