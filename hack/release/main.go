@@ -15,7 +15,7 @@ import (
 
 const (
 	program = "cluster-autoscaler"
-	usage   = "usage: release image|archives -version V -epoch SECONDS -license FILE -examples FOLDER -out FOLDER OS/ARCH=BINARY..."
+	usage   = "usage: release image|archives -version V -epoch SECONDS -license FILE -examples FOLDER -out FOLDER OS/ARCH=BINARY [...]"
 )
 
 // release is what gets packed.
