@@ -110,14 +110,14 @@ func (s *simulation) checkOrder(ordered *stock, delta int) {
 		}
 	}
 	pods := slices.Collect(maps.Values(s.wanting[ordered.hardware]))
-	if needed := mostNodesFor(pods); !s.isRecorded(ordered, delta) && usable+delta > needed && !s.dead {
+	if needed := mostNodesFor(pods); !s.isRecorded(ordered, delta) && usable+delta > needed && !s.dead.Load() {
 		s.t.Errorf("%d more for %s, though %d pods need %d nodes and %d are there or on their way", delta, ordered.name,
 			len(pods), needed, usable)
 	}
-	if limit := s.story.MaxNodesTotal; limit > 0 && total > limit && !s.dead {
+	if limit := s.story.MaxNodesTotal; limit > 0 && total > limit && !s.dead.Load() {
 		s.t.Errorf("%d more for %s make %d nodes, and the limit is %d", delta, ordered.name, total, limit)
 	}
-	if quota := s.story.Batch.Quota; quota > 0 && len(s.objects) > 0 && total > quota && !s.dead {
+	if quota := s.story.Batch.Quota; quota > 0 && len(s.objects) > 0 && total > quota && !s.dead.Load() {
 		s.t.Errorf("%d more for %s make %d nodes, and the quota is %d", delta, ordered.name, total, quota)
 	}
 }
@@ -173,7 +173,7 @@ func (s *simulation) afterLoop(err error) {
 	if err != nil {
 		s.transcript.note("the loop failed: %v", err)
 	}
-	troubled := s.dead || s.refreshErr != nil || !s.deniedAt.IsZero() || time.Since(s.troubledAt) < 2*stepTime
+	troubled := s.dead.Load() || s.refreshErr != nil || !s.deniedAt.IsZero() || time.Since(s.troubledAt) < 2*stepTime
 	if err != nil && !troubled {
 		s.t.Errorf("the loop failed: %v", err)
 	}

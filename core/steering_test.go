@@ -226,7 +226,7 @@ func (s *simulation) checkSteering() {
 
 // checkShutdown ends a story in which the faults have stopped.
 func (s *simulation) checkShutdown() {
-	if len(s.transcript.violations) == 0 && s.autoscaler != nil && !s.dead {
+	if len(s.transcript.violations) == 0 && s.autoscaler != nil && !s.dead.Load() {
 		s.settle()
 		s.stop()
 		s.wantSteering("")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,7 +25,7 @@ type wire struct {
 	traps   []trap
 	landing *landing
 	// dead is set from a crash until the next process starts, which is not before vacantUntil.
-	dead        bool
+	dead        atomic.Bool
 	vacantUntil time.Time
 	// The watch of one resource at a time delivers nothing until stalledUntil.
 	stalled                string
@@ -115,7 +116,7 @@ var errLate = fmt.Errorf("it is still being worked on: %w", errUnknown)
 
 func (s *simulation) spring(v verb) outcome {
 	defer s.lock()()
-	if s.dead {
+	if s.dead.Load() {
 		return crashBefore
 	}
 	i := slices.IndexFunc(s.traps, func(t trap) bool { return t.verb == v && t.times > 0 })
@@ -130,15 +131,15 @@ func (s *simulation) spring(v verb) outcome {
 
 // crash leaves the process no further call, not even to undo anything.
 func (s *simulation) crash() {
-	s.dead = true
+	s.dead.Store(true)
 	s.cancel()
 }
 
 // revive reports whether a process runs, after starting one if it can.
 func (s *simulation) revive() bool {
-	if s.dead {
+	if s.dead.Load() {
 		s.stop()
-		s.dead = false
+		s.dead.Store(false)
 	}
 	if s.autoscaler == nil && !time.Now().Before(s.vacantUntil) && s.deniedAt.IsZero() {
 		s.transcript.note("a process starts")
@@ -155,7 +156,7 @@ func (s *simulation) revive() bool {
 		})
 		time.Sleep(time.Until(synced)) // whether the first poll finds the caches filled is a race
 	}
-	return s.autoscaler != nil && !s.dead
+	return s.autoscaler != nil && !s.dead.Load()
 }
 
 func (s *simulation) stall(resource string, length time.Duration) (began bool) {
