@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -24,6 +25,9 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/internal/events"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/version"
 )
+
+// loopGCPercent is below Go's 100: the heap is mostly a cache of the cluster, and a loop makes little garbage beside it.
+const loopGCPercent = 30
 
 // Main runs a subcommand, or the autoscaler until it is told to stop, and returns the exit code.
 func Main(args []string) int {
@@ -45,6 +49,9 @@ func Main(args []string) int {
 		return 2
 	}
 	defer logs.FlushLogs()
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(loopGCPercent)
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT)
 	defer stop()

@@ -81,7 +81,7 @@ func runPlan(ctx context.Context, args []string, std streams) error {
 	return p.format.Write(std.out, forecast)
 }
 
-// readCluster collects garbage less often than the autoscaler does. Reading makes much of it, and planning needs more memory anyway.
+// readCluster collects garbage less often than usual. Reading makes much of it, and planning needs more memory anyway.
 func readCluster(input plan.Input) (*plan.Cluster, error) {
 	const gcPercent = 200
 	if os.Getenv("GOGC") == "" {

@@ -222,7 +222,7 @@ func (c *scan) try(ctx context.Context, node *Node, devices int64) outcome {
 		return refusedForGood
 	}
 	lacks := func(label [2]string) bool { return node.Object().Labels[label[0]] != label[1] }
-	if selected, _ := c.required.Match(node.Object()); !selected || slices.ContainsFunc(c.volumeLabels, lacks) {
+	if !c.required.Selects(node) || slices.ContainsFunc(c.volumeLabels, lacks) {
 		return refusedForGood
 	}
 	if status, local := c.neighbourRefusal(node.Object()); local {

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
@@ -54,7 +53,7 @@ func (s *Snapshot) abortPlacement(before Mark) {
 type preparation struct {
 	demand demand
 	// required spares the plugins the nodes that the pod does not select.
-	required nodeaffinity.RequiredNodeAffinity
+	required NodeSelector
 	// spreads and affinity take the place of their plugins if counted is set.
 	counted  bool
 	spreads  []spread
@@ -77,10 +76,7 @@ func (s *Snapshot) prepare(pod *Pod) *preparation {
 	if p := s.prepared[key]; p != nil {
 		return p
 	}
-	p := &preparation{demand: s.demandOf(pod)}
-	if s.scheduler.checksSelectors {
-		p.required = nodeaffinity.GetRequiredNodeAffinity(pod.Pod)
-	}
+	p := &preparation{demand: s.demandOf(pod), required: s.NodeSelectorOf(pod)}
 	if s.scheduler.countsDomains && !pod.malformed {
 		if spreads, err := s.spreadsOf(pod); err == nil {
 			p.spreads = spreads

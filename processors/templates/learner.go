@@ -8,7 +8,10 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync"
 	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
 
 	"k8s.io/autoscaler/cluster-autoscaler/cloudprovider"
 	"k8s.io/autoscaler/cluster-autoscaler/config"
@@ -44,6 +47,8 @@ type Learner struct {
 	provided map[string]cloudprovider.Template
 	// siblings is nil until a group that has never had a node needs it in this loop.
 	siblings *siblings
+	// defaults is clusterDefaults, found once in a loop.
+	defaults func() ([]string, []storagev1.CSINodeDriver)
 }
 
 // NewLearner returns a learner that knows nothing until Prepare.
@@ -70,6 +75,7 @@ func (l *Learner) Prepare(ctx context.Context, groups []*observed.Group) error {
 		l.overrides.restore(stored.Overrides)
 	}
 	l.siblings = nil
+	l.defaults = sync.OnceValues(l.clusterDefaults)
 	l.overrides.refresh(ctx, groups)
 	return nil
 }

@@ -109,7 +109,7 @@ func (l *Learner) build(group *observed.Group, known *learnedTemplate, over *ove
 	template.CSIDrivers = known.CSIDrivers
 	template.Storage = known.Storage
 	if !known.hasSettledNode() {
-		node.Status.DeclaredFeatures, template.CSIDrivers = l.clusterDefaults()
+		node.Status.DeclaredFeatures, template.CSIDrivers = l.defaults()
 		if len(provided.CSIDrivers) > 0 {
 			template.CSIDrivers = provided.CSIDrivers
 		}

@@ -146,12 +146,13 @@ func (o *option) listPods() {
 
 // offer is the option as expanders see it.
 func (o *option) offer() *expander.Option {
-	g := o.group
-	offer := &expander.Option{GroupID: g.ID(), Template: g.template, Nodes: o.nodes, Pods: o.pods}
-	if g.Options.ZeroOrMax {
-		offer.Nodes = g.room - g.planned
+	if g := o.group; o.offered == nil {
+		o.offered = &expander.Option{GroupID: g.ID(), Template: g.template, Nodes: o.nodes, Pods: o.pods}
+		if g.Options.ZeroOrMax {
+			o.offered.Nodes = g.room - g.planned
+		}
 	}
-	return offer
+	return o.offered
 }
 
 func (p *packing) observeVariety(o *option) {

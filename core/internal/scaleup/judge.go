@@ -18,6 +18,8 @@ import (
 type bracket struct {
 	index   int
 	classes []*class
+	// selector spares the plugins the groups that the pods do not select.
+	selector simulator.NodeSelector
 	// placed counts the classes at the start of the list that have no pod left.
 	placed int
 	// revision changes between two rounds if an estimate for the classes may have. surroundings are those of the last round.
@@ -73,7 +75,7 @@ func (p *packing) addClasses(classes []*class) {
 			key = bracketKey{c.key, -1, -1}
 		}
 		if byKey[key] == nil {
-			byKey[key] = &bracket{index: len(p.brackets)}
+			byKey[key] = &bracket{index: len(p.brackets), selector: p.snapshot.NodeSelectorOf(c.sample)}
 			p.brackets = append(p.brackets, byKey[key])
 		}
 		c.bracket = byKey[key]
@@ -95,6 +97,8 @@ type fit struct {
 	// final means that the rest of the plan cannot lift the refusal.
 	final bool
 }
+
+var notSelected = &fit{refusal: []string{simulator.ReasonNotSelected}, final: true}
 
 func (f *fit) ok() bool { return f != nil && len(f.refusal) == 0 }
 
@@ -125,7 +129,10 @@ func (p *packing) judge(ctx context.Context, g *candidate) {
 				if node == nil {
 					node = p.snapshot.AddNode(ctx, &g.template.NodeTemplate)
 				}
-				g.fits[i] = p.try(ctx, c.pods[0], node)
+				g.fits[i] = notSelected
+				if b.selector.Selects(node) {
+					g.fits[i] = p.try(ctx, c.pods[0], node)
+				}
 			}
 		}
 		if g.fits[i].ok() {

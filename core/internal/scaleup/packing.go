@@ -13,8 +13,8 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/simulator"
 )
 
-// packing builds a plan in rounds. In each, every group estimates what it could take, the expander picks one,
-// and that group's nodes and pods join the simulation.
+// packing builds a plan in rounds. In each, every group estimates what it could take, the expander picks one
+// of those that compete for the same pods, and that group's nodes and pods join the simulation.
 type packing struct {
 	*planning
 	classes  []*class
@@ -180,9 +180,24 @@ func (p *packing) run(ctx context.Context, allGroups bool) {
 	if allGroups {
 		p.packSmallBatch(ctx)
 	}
+	goOn := func() bool { return allGroups && ctx.Err() == nil && time.Since(began) <= p.options.ScaleUp.PlanBudget }
 	for len(p.remaining()) > 0 && ctx.Err() == nil {
-		best := p.choose(ctx, p.estimateAll(ctx))
-		if best == nil || !p.commit(ctx, best) || !allGroups || time.Since(began) > p.options.ScaleUp.PlanBudget {
+		contests := [][]*option{p.estimateAll(ctx)}
+		if allGroups {
+			contests = p.contests(contests[0])
+		}
+		progress := false
+		for i := 0; i < len(contests) && (!progress || goOn()); i++ {
+			if best := p.choose(ctx, contests[i]); best != nil && p.apply(ctx, best) {
+				progress = true
+			}
+		}
+		if !progress {
+			return
+		}
+		// The remaining pods try the room that the round has opened.
+		fill(ctx, p.elsewhere, p.remaining(), p.record)
+		if !goOn() {
 			return
 		}
 	}
@@ -192,10 +207,7 @@ func (p *packing) run(ctx context.Context, allGroups bool) {
 func (p *packing) choose(ctx context.Context, options []*option) *option {
 	offers := make([]*expander.Option, len(options))
 	for i, o := range options {
-		if o.offered == nil {
-			o.offered = o.offer()
-		}
-		offers[i] = o.offered
+		offers[i] = o.offer()
 	}
 	if i := p.pick(ctx, offers); i >= 0 {
 		return options[i]
@@ -236,14 +248,7 @@ func (p *packing) estimateAll(ctx context.Context) []*option {
 	return options
 }
 
-// commit makes an option part of the plan, then lets the remaining pods try the room that this has opened.
-// A pod that a sharing group's node refuses stays for the next round.
-func (p *packing) commit(ctx context.Context, o *option) (progress bool) {
-	progress = p.apply(ctx, o)
-	fill(ctx, p.elsewhere, p.remaining(), p.record)
-	return progress
-}
-
+// apply makes an option part of the plan. A pod that a sharing group's node refuses stays for the next round.
 func (p *packing) apply(ctx context.Context, o *option) (progress bool) {
 	nodes := map[int]*simulator.Node{}
 	for _, step := range o.steps {
