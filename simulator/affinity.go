@@ -1,7 +1,7 @@
 package simulator
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,13 +32,31 @@ func (p podsByDomain) anyInDomainOf(node *corev1.Node) bool {
 // antiAffinityTerm is one anti-affinity term, with where the placed pods are that have it.
 type antiAffinityTerm struct {
 	podsByDomain
+	id   string
 	term fwk.AffinityTerm
 }
 
-// antiAffinityIndex holds each distinct term once. Between two Syncs the list only grows.
+// antiAffinityIndex holds each distinct term once. Between two Syncs it only grows.
 type antiAffinityIndex struct {
-	list []*antiAffinityTerm
 	byID map[string]*antiAffinityTerm
+	// byLabels finds the terms that may match a pod.
+	byLabels topologyIndex[*antiAffinityTerm]
+}
+
+func (r *antiAffinityIndex) set(entry *antiAffinityTerm, present bool) {
+	required := labels.Set{}
+	requirements, _ := entry.term.Selector.Requirements()
+	for _, requirement := range requirements {
+		if value, exact := entry.term.Selector.RequiresExactMatch(requirement.Key()); exact {
+			required[requirement.Key()] = value
+		}
+	}
+	r.byLabels.set(required, entry, present, func(a, b *antiAffinityTerm) int { return cmp.Compare(a.id, b.id) })
+	if present {
+		r.byID[entry.id] = entry
+	} else {
+		delete(r.byID, entry.id)
+	}
 }
 
 func (r *antiAffinityIndex) count(node *Node, pod *Pod, delta int) {
@@ -46,9 +64,8 @@ func (r *antiAffinityIndex) count(node *Node, pod *Pod, delta int) {
 		entry := r.byID[id]
 		if entry == nil {
 			term := pod.info.RequiredAntiAffinityTerms[i]
-			entry = &antiAffinityTerm{podsByDomain{key: term.TopologyKey, domains: map[string]int{}, sum: new(uint64)}, term}
-			r.list = append(r.list, entry)
-			r.byID[id] = entry
+			entry = &antiAffinityTerm{podsByDomain{key: term.TopologyKey, domains: map[string]int{}, sum: new(uint64)}, id, term}
+			r.set(entry, true)
 		}
 		if domain, ok := node.Object().Labels[entry.key]; ok {
 			addCount(entry.domains, domain, delta)
@@ -58,8 +75,11 @@ func (r *antiAffinityIndex) count(node *Node, pod *Pod, delta int) {
 }
 
 func (r *antiAffinityIndex) prune() {
-	maps.DeleteFunc(r.byID, func(_ string, entry *antiAffinityTerm) bool { return len(entry.domains) == 0 })
-	r.list = slices.DeleteFunc(r.list, func(entry *antiAffinityTerm) bool { return len(entry.domains) == 0 })
+	for _, entry := range r.byID {
+		if len(entry.domains) == 0 {
+			r.set(entry, false)
+		}
+	}
 }
 
 // termID is equal for terms that select the same pods in the same domains.
@@ -74,7 +94,7 @@ type affinity struct {
 	// requires has an entry per affinity term, and counts the pods that match all terms.
 	requires      []podsByDomain
 	matchesItself bool
-	// avoids has an entry per anti-affinity term. avoidedBy covers the first known entries of the index.
+	// avoids has an entry per anti-affinity term. avoidedBy is as of when the index had this many known terms.
 	avoids, avoidedBy []podsByDomain
 	antiAffinityIndex *antiAffinityIndex
 	known             int
@@ -103,8 +123,13 @@ func (a *affinity) refusal(node *corev1.Node) (status *fwk.Status, local bool) {
 }
 
 func (a *affinity) catchUp() {
-	for ; a.known < len(a.antiAffinityIndex.list); a.known++ {
-		if entry := a.antiAffinityIndex.list[a.known]; entry.term.Matches(a.pod.Pod, a.namespaceLabels) {
+	if a.known == len(a.antiAffinityIndex.byID) {
+		return
+	}
+	a.known = len(a.antiAffinityIndex.byID)
+	a.avoidedBy = nil
+	for _, entry := range a.antiAffinityIndex.byLabels.near(a.pod.Labels) {
+		if entry.term.Matches(a.pod.Pod, a.namespaceLabels) {
 			a.avoidedBy = append(a.avoidedBy, entry.podsByDomain)
 		}
 	}

@@ -31,6 +31,8 @@ type Class struct {
 	sharesClaims bool
 	// competes means that pods on other nodes can take devices or storage that the class needs.
 	competes bool
+	// boundVolumes means that the pods mount claims, each of them bound and a pod's own.
+	boundVolumes bool
 }
 
 // String is the same in every process that sees the same cluster.
@@ -54,7 +56,7 @@ func (c Class) Local() bool { return c.local }
 func (s *Snapshot) ClassOf(pod *Pod) (class Class) {
 	defer s.guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() { class = Class{key: string(pod.UID)} })
 	volumes := s.volumeNeedsOf(pod)
-	class = Class{key: s.specKey(pod) + volumes.key, size: pod.size(), contested: volumes.contested}
+	class = Class{key: s.specKey(pod) + volumes.key, size: pod.size(), contested: volumes.contested, boundVolumes: volumes.bound}
 	class.monotone = pod.monotone && !s.scheduler.spreadsByDefault
 	class.competes = volumes.contested || volumes.scarce
 	class.local = class.monotone && !HasCrossNodeAntiAffinity(pod.Pod) && !class.competes

@@ -74,7 +74,7 @@ func (d *draState) layoutOf(node *Node) *deviceLayout {
 		count += len(slice.Spec.Devices)
 	}
 	l.devices = make([]layoutDevice, 0, count)
-	attributes := attributeHasher{firstSeen: map[[2]string]uint64{}, values: map[string]uint64{}}
+	attributes := attributeHasher{firstSeen: map[[2]string]uint64{}, values: map[string]uint64{}, sums: map[uintptr]uint64{}}
 	isElsewhere := func(slice *resourcev1.ResourceSlice) bool { return nodeOf(slice) != node.name }
 	var newest int64
 	for _, slice := range l.slices {
@@ -136,13 +136,19 @@ func (d *draState) hashDevice(device *resourcev1.Device) uint64 {
 // attributeHasher takes in one node's devices, in order.
 type attributeHasher struct {
 	devices uint64
-	// firstSeen numbers each value of an attribute by the first device that has it.
+	// firstSeen names each value of an attribute after the first device that has it.
 	firstSeen map[[2]string]uint64
 	values    map[string]uint64
+	// sums is keyed by the address of attributes, which the informer lets equal ones share.
+	sums map[uintptr]uint64
 }
 
 func (h *attributeHasher) add(device *resourcev1.Device) (sum uint64) {
 	h.devices++
+	address := reflect.ValueOf(device.Attributes).Pointer()
+	if known, seen := h.sums[address]; seen {
+		return known
+	}
 	for qualified, attribute := range device.Attributes {
 		if attribute.StringValue == nil {
 			sum += mix(hashOf(qualified), hashProto(new(attribute)))
@@ -150,12 +156,15 @@ func (h *attributeHasher) add(device *resourcev1.Device) (sum uint64) {
 		}
 		name := string(qualified[strings.LastIndexByte(string(qualified), '/')+1:])
 		value := [2]string{name, *attribute.StringValue}
-		if h.firstSeen[value] == 0 {
-			h.firstSeen[value] = h.devices
+		first := h.firstSeen[value]
+		if first == 0 {
+			first = mix(h.devices, hashOf(qualified))
+			h.firstSeen[value] = first
+			h.values[name] += mix(first, hashOf(value[1]))
 		}
-		h.values[name] += mix(h.devices, hashOf([2]string{string(qualified), value[1]}))
-		sum += mix(hashOf(qualified), h.firstSeen[value])
+		sum += mix(hashOf(qualified), first)
 	}
+	h.sums[address] = sum
 	return sum
 }
 

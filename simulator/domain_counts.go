@@ -17,7 +17,9 @@ type domainCounts struct {
 	layouts  map[string]*layout
 	// layoutsByLabels finds those in which a node may have a domain.
 	layoutsByLabels topologyIndex[*layout]
-	indexes         []labelIndex
+	// nodesByLabel has the nodes by the key, then the value, of each label that a layout has required.
+	nodesByLabel map[string]map[string]sets.Set[*Node]
+	indexes      []labelIndex
 	// unindexed counters require no label value, and so must see every pod.
 	unindexed []*counter
 }
@@ -53,14 +55,47 @@ type bucket struct {
 }
 
 func newDomainCounts() domainCounts {
-	return domainCounts{counters: map[string]*counter{}, layouts: map[string]*layout{}}
+	return domainCounts{counters: map[string]*counter{}, layouts: map[string]*layout{}, nodesByLabel: map[string]map[string]sets.Set[*Node]{}}
 }
 
 // countNode follows a node that joins the simulation, for a delta of 1, or leaves it, for -1.
 func (c *domainCounts) countNode(node *Node, delta int) {
-	for _, l := range c.layoutsByLabels.near(node.Object()) {
+	for _, l := range c.layoutsByLabels.near(node.Object().Labels) {
 		l.count(node, delta)
 	}
+	for key := range c.nodesByLabel {
+		c.indexNode(key, node, delta)
+	}
+}
+
+func (c *domainCounts) indexNode(key string, node *Node, delta int) {
+	byValue, value := c.nodesByLabel[key], node.Object().Labels[key]
+	switch {
+	case delta < 0:
+		byValue[value].Delete(node)
+	case byValue[value] == nil:
+		byValue[value] = sets.New(node)
+	default:
+		byValue[value].Insert(node)
+	}
+}
+
+// nodesWith returns, in no order, at least the nodes that have these labels.
+func (s *Snapshot) nodesWith(required labels.Set) []*Node {
+	if len(required) == 0 {
+		return s.nodes
+	}
+	var candidates []sets.Set[*Node]
+	for key, value := range required {
+		if s.domainCounts.nodesByLabel[key] == nil {
+			s.domainCounts.nodesByLabel[key] = map[string]sets.Set[*Node]{}
+			for _, node := range s.nodes {
+				s.domainCounts.indexNode(key, node, 1)
+			}
+		}
+		candidates = append(candidates, s.domainCounts.nodesByLabel[key][value])
+	}
+	return slices.MinFunc(candidates, func(a, b sets.Set[*Node]) int { return cmp.Compare(a.Len(), b.Len()) }).UnsortedList()
 }
 
 func (c *domainCounts) countPod(node *Node, pod *Pod, delta int) {
@@ -142,7 +177,7 @@ func (s *Snapshot) layout(id string, required labels.Set, domainOf func(*corev1.
 	l := s.domainCounts.layouts[id]
 	if l == nil {
 		l = &layout{id: id, domainOf: domainOf, nodes: map[string]int{}}
-		for _, node := range s.nodes {
+		for _, node := range s.nodesWith(required) {
 			l.count(node, 1)
 		}
 		s.domainCounts.layouts[id] = l

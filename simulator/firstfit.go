@@ -12,7 +12,8 @@ import (
 const blockSize = 64
 
 // FirstFit places pods on the first node of a list that takes them. It skips the blocks of nodes that are too full for a pod,
-// and the nodes that have refused one with the same constraints. It is valid only while no pod leaves those nodes.
+// and the nodes that have refused one with the same constraints. It is valid only while no pod leaves those nodes,
+// and their labels stay as they are.
 type FirstFit struct {
 	snapshot *Snapshot
 	nodes    []*Node
@@ -22,6 +23,8 @@ type FirstFit struct {
 	cursors map[Class]int
 	// refused is keyed by classes of any size.
 	refused map[Class]*refusals
+	// labelled is over the whole list, the excluded nodes too.
+	labelled nodesByLabel
 }
 
 type measuredRoom struct {
@@ -41,13 +44,14 @@ type refusals struct {
 func (s *Snapshot) NewFirstFit(nodes []*Node) *FirstFit {
 	return &FirstFit{
 		snapshot: s, nodes: slices.Clone(nodes), roomiest: make([][]measuredRoom, len(nodes)/blockSize),
-		cursors: map[Class]int{}, refused: map[Class]*refusals{},
+		cursors: map[Class]int{}, refused: map[Class]*refusals{}, labelled: nodesByLabel{nodes: slices.Clone(nodes)},
 	}
 }
 
 // Add appends a node to the list.
 func (f *FirstFit) Add(node *Node) {
 	f.nodes = append(f.nodes, node)
+	f.labelled.nodes = append(f.labelled.nodes, node)
 	if len(f.nodes)%blockSize == 0 {
 		f.roomiest = append(f.roomiest, nil)
 	}
@@ -70,8 +74,8 @@ type scan struct {
 	class Class
 	need  size
 	wants *podDevices
-	// volumeLabels are the keys and values that the pod's volumes require of a node.
-	volumeLabels [][2]string
+	// labelSets has the nodes with each label that the pod or its volumes require.
+	labelSets []nodeSet
 	// filtered is nil until a node has passed the cheap checks.
 	filtered *preFiltered
 }
@@ -154,7 +158,12 @@ func (c *scan) begin() {
 	c.preparation = c.snapshot.prepare(c.pod)
 	c.wants = c.snapshot.devicesOf(c.pod)
 	if c.pod.attachable > 0 && c.snapshot.scheduler.checksVolumes {
-		c.volumeLabels = c.snapshot.volumes.requiredBy(c.pod.Pod)
+		for _, label := range c.snapshot.volumes.requiredBy(c.pod.Pod) {
+			c.labelSets = append(c.labelSets, c.labelled.with(label[0], label[1]))
+		}
+	}
+	for key, value := range c.required.labels {
+		c.labelSets = append(c.labelSets, c.labelled.with(key, value))
 	}
 	c.refusals = c.refused[c.class.AnySize()]
 	if c.refusals == nil {
@@ -176,7 +185,11 @@ func (c *scan) tryBlock(ctx context.Context, block int) (chosen *Node, final boo
 	r, nodes := c.refusals, c.nodes[block*blockSize:min((block+1)*blockSize, len(c.nodes))]
 	old, devices := r.final[block], c.wants.least()
 	final = r.forNow[block] == 0
-	for left := (1<<len(nodes) - 1) &^ (old | r.forNow[block]); left != 0 && chosen == nil; left &= left - 1 {
+	left := (1<<len(nodes) - 1) &^ (old | r.forNow[block])
+	for _, set := range c.labelSets {
+		left &= set.block(block)
+	}
+	for ; left != 0 && chosen == nil; left &= left - 1 {
 		i := bits.TrailingZeros64(left)
 		if nodes[i] == nil || !nodes[i].room.holds(c.need) {
 			continue
@@ -221,8 +234,7 @@ func (c *scan) try(ctx context.Context, node *Node, devices int64) outcome {
 	if c.demand.exceeds(node) || devices > 0 && devices > node.spareDevices() {
 		return refusedForGood
 	}
-	lacks := func(label [2]string) bool { return node.Object().Labels[label[0]] != label[1] }
-	if !c.required.Selects(node) || slices.ContainsFunc(c.volumeLabels, lacks) {
+	if !c.required.Selects(node) {
 		return refusedForGood
 	}
 	if status, local := c.neighbourRefusal(node.Object()); local {
@@ -233,11 +245,19 @@ func (c *scan) try(ctx context.Context, node *Node, devices int64) outcome {
 	if c.wants != nil && s.knownToRefuse(c.wants, node) {
 		return refused(!c.class.sharesClaims)
 	}
+	key := refusalKey{c.class.key, node.version}
+	if c.refusedBy.Has(key) {
+		return refusedForGood
+	}
 	if c.filtered == nil {
-		c.filtered = s.preFilter(ctx, c.preparation, c.pod)
+		c.filtered = s.preFilterClass(ctx, c.preparation, c.pod, c.class)
 	}
 	if !s.filter(c.filtered, c.pod, node).IsSuccess() {
-		return refused(c.counted && !c.class.contested && c.filtered.status.IsSuccess())
+		final := c.counted && !c.class.contested && c.filtered.status.IsSuccess()
+		if final && c.class.boundVolumes {
+			c.refusedBy.Insert(key)
+		}
+		return refused(final)
 	}
 	if !s.admit(ctx, c.pod, c.wants, node).IsSuccess() {
 		return refused(!c.class.sharesClaims && c.wants.ownOnly && !c.wants.isSetAside())

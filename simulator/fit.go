@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	fwk "k8s.io/kube-scheduler/framework"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
 
@@ -62,6 +63,15 @@ type preparation struct {
 	bySize map[size]*preFiltered
 	// first is the entry from which those of other sizes are copied.
 	first *preFiltered
+	// byClass does the same for classes with bound volumes, in which one pod's volumes stand for all.
+	byClass map[Class]*preFiltered
+	// refusedBy holds the plugins' refusals of those classes. Finding a node at its attach limit is costly, so they outlast a search.
+	refusedBy sets.Set[refusalKey]
+}
+
+type refusalKey struct {
+	class       string
+	nodeVersion int
 }
 
 // preFiltered is what the PreFilter plugins made of a pod.
@@ -76,7 +86,7 @@ func (s *Snapshot) prepare(pod *Pod) *preparation {
 	if p := s.prepared[key]; p != nil {
 		return p
 	}
-	p := &preparation{demand: s.demandOf(pod), required: s.NodeSelectorOf(pod)}
+	p := &preparation{demand: s.demandOf(pod), required: s.NodeSelectorOf(pod), refusedBy: sets.New[refusalKey]()}
 	if s.scheduler.countsDomains && !pod.malformed {
 		if spreads, err := s.spreadsOf(pod); err == nil {
 			p.spreads = spreads
@@ -86,6 +96,8 @@ func (s *Snapshot) prepare(pod *Pod) *preparation {
 	}
 	if p.counted && pod.attachable == 0 {
 		p.bySize = map[size]*preFiltered{}
+	} else if p.counted {
+		p.byClass = map[Class]*preFiltered{}
 	}
 	s.prepared[key] = p
 	return p
@@ -112,6 +124,18 @@ func (s *Snapshot) preFilter(ctx context.Context, p *preparation, pod *Pod) *pre
 		p.bySize[pod.size()] = f
 	}
 	return f
+}
+
+// preFilterClass is preFilter for a caller that knows the pod's class, and needs no reason for a refusal.
+func (s *Snapshot) preFilterClass(ctx context.Context, p *preparation, pod *Pod, class Class) *preFiltered {
+	if p.byClass == nil || !class.boundVolumes {
+		return s.preFilter(ctx, p, pod)
+	}
+	if p.byClass[class] == nil {
+		p.byClass[class] = s.preFilter(ctx, p, pod)
+		p.byClass[class].state.Write(reachedKey, &reached{})
+	}
+	return p.byClass[class]
 }
 
 var notEligible = fwk.NewStatus(fwk.UnschedulableAndUnresolvable, "node(s) didn't satisfy the pod's node or volume affinity")

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 )
@@ -105,24 +106,24 @@ func (n *Node) spareDevices() int64 {
 	if n.spare != nil {
 		return *n.spare
 	}
-	held := sets.New[[3]string]()
-	for _, claim := range n.claims {
-		for _, a := range exclusive(claim) {
-			if a.ShareID == nil {
-				held.Insert([3]string{a.Driver, a.Pool, a.Device})
-			}
-		}
-	}
 	var spare int64
 	for _, slice := range n.slices {
 		for i := range slice.Spec.Devices {
-			if device := &slice.Spec.Devices[i]; ptr.Deref(device.AllowMultipleAllocations, false) {
+			spare++
+			if ptr.Deref(slice.Spec.Devices[i].AllowMultipleAllocations, false) {
 				spare += plenty
-			} else if !held.Has([3]string{slice.Spec.Driver, slice.Spec.Pool.Name, device.Name}) {
-				spare++
 			}
 		}
 	}
+	held := sets.New[*resourcev1.Device]()
+	for _, claim := range n.claims {
+		for _, a := range exclusive(claim) {
+			if a.ShareID == nil {
+				held.Insert(n.Devices().Driver(a.Driver).Device(a.Pool, a.Device))
+			}
+		}
+	}
+	spare -= int64(held.Delete(nil).Len())
 	n.spare = &spare
 	return spare
 }

@@ -28,7 +28,10 @@ func describe(s *Snapshot) []string {
 		}
 	}
 	for id, entry := range s.antiAffinityIndex.byID {
-		add("repellent", id, entry.domains, slices.Contains(s.antiAffinityIndex.list, entry))
+		add("repellent", id, entry.domains)
+	}
+	for required, entries := range s.antiAffinityIndex.byLabels.byLabels {
+		add("repellents", required, len(entries))
 	}
 	for key, claim := range s.dra.claims {
 		add("claim", key, claim.Status.String())

@@ -114,7 +114,7 @@ func (s *Snapshot) spreadLayout(
 	}
 	id := fmt.Sprint("spread ", constraint.TopologyKey, keys, honoursTaints, fingerprint(&honoured.Spec))
 	required := nodeaffinity.GetRequiredNodeAffinity(&honoured)
-	return id, s.layout(id, honoured.Spec.NodeSelector, func(node *corev1.Node) (string, bool) {
+	return id, s.layout(id, selectedLabels(&honoured.Spec), func(node *corev1.Node) (string, bool) {
 		lacks := func(key string) bool { return !labels.Set(node.Labels).Has(key) }
 		if matches, _ := required.Match(node); !matches || slices.ContainsFunc(keys, lacks) {
 			return "", false

@@ -89,7 +89,7 @@ const unlimited = math.MaxInt64 / 4
 
 // covering returns the published capacities of every class that the node can draw on.
 func (c *capacityState) covering(node *Node) []*capacity {
-	return slices.DeleteFunc(c.capacityIndex.near(node.Object()), func(entry *capacity) bool {
+	return slices.DeleteFunc(c.capacityIndex.near(node.Object().Labels), func(entry *capacity) bool {
 		return !entry.selector.Matches(labels.Set(node.Object().Labels))
 	})
 }

@@ -5,11 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// topologyIndex finds the objects that a node may reach, by the label values that each requires of it.
+// topologyIndex finds the objects that a node may reach or a pod may match, by the label values that each requires of it.
 type topologyIndex[T comparable] struct {
 	// keySets has each combination of keys that an object has required, in order.
 	keySets  [][]string
@@ -38,10 +37,10 @@ func (x *topologyIndex[T]) set(required labels.Set, object T, present bool, comp
 	}
 }
 
-// near returns the objects whose required labels the node has.
-func (x *topologyIndex[T]) near(node *corev1.Node) (objects []T) {
+// near returns the objects whose required labels are among these.
+func (x *topologyIndex[T]) near(has labels.Set) (objects []T) {
 	for _, keys := range x.keySets {
-		objects = append(objects, x.byLabels[labelsID(keys, node.Labels)]...)
+		objects = append(objects, x.byLabels[labelsID(keys, has)]...)
 	}
 	return objects
 }
@@ -52,18 +51,4 @@ func labelsID(keys []string, values map[string]string) string {
 		id.WriteString(key + "=" + values[key] + ",")
 	}
 	return id.String()
-}
-
-// requiredLabels returns label values that every node has which reaches the volume.
-func requiredLabels(volume *corev1.PersistentVolume) labels.Set {
-	required, affinity := labels.Set{}, volume.Spec.NodeAffinity
-	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) != 1 {
-		return required
-	}
-	for _, expression := range affinity.Required.NodeSelectorTerms[0].MatchExpressions {
-		if expression.Operator == corev1.NodeSelectorOpIn && len(expression.Values) == 1 {
-			required[expression.Key] = expression.Values[0]
-		}
-	}
-	return required
 }

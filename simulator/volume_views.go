@@ -134,7 +134,28 @@ func (p narrowedVolumeBinding) PreFilter(
 	return p.filterPlugin.PreFilter(ctx, state, pod, nodes)
 }
 
+// reached is in the state of a class with bound volumes. It holds the last node that was found to reach them.
+type reached struct{ node *corev1.Node }
+
+const reachedKey fwk.StateKey = "reached"
+
+func (r *reached) Clone() fwk.StateData { return new(*r) }
+
 func (p narrowedVolumeBinding) Filter(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, node fwk.NodeInfo) *fwk.Status {
+	data, err := state.Read(reachedKey)
+	if err != nil {
+		return p.filter(ctx, state, pod, node)
+	}
+	if last := data.(*reached); last.node != node.Node() {
+		if status := p.filter(ctx, state, pod, node); !status.IsSuccess() {
+			return status
+		}
+		last.node = node.Node()
+	}
+	return nil
+}
+
+func (p narrowedVolumeBinding) filter(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, node fwk.NodeInfo) *fwk.Status {
 	p.s.volumes.pod = pod
 	p.s.volumes.node = p.s.byName[node.Node().Name]
 	if len(p.s.volumes.availableIn) > 0 {

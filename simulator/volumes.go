@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -142,7 +144,7 @@ func (v *volumeState) candidatesFor(pod *corev1.Pod, node *Node, class string) (
 		volumes = append(volumes, v.claimed[key]...)
 	}
 	if node != nil && v.availableIn[class] > 0 {
-		volumes = append(volumes, v.available.near(node.Object())...)
+		volumes = append(volumes, v.available.near(node.Object().Labels)...)
 	}
 	return slices.DeleteFunc(volumes, func(volume *corev1.PersistentVolume) bool {
 		return v.taken.Has(volume.Name) || storagehelpers.GetPersistentVolumeClass(volume) != class
@@ -157,10 +159,12 @@ type volumeNeeds struct {
 	contested bool
 	// scarce means that pods on other nodes may use up the volumes or the capacity that a claim needs.
 	scarce bool
+	// bound means that there are claims, each of them bound and used by no other pod.
+	bound bool
 }
 
 func (s *Snapshot) volumeNeedsOf(pod *Pod) (needs volumeNeeds) {
-	v := s.volumes
+	v, bound := s.volumes, 0
 	for key, source := range claimKeys(pod.Pod) {
 		claim := v.claims[key]
 		if claim == nil || claim.DeletionTimestamp != nil || claim.Status.Phase == corev1.ClaimLost {
@@ -177,13 +181,15 @@ func (s *Snapshot) volumeNeedsOf(pod *Pod) (needs volumeNeeds) {
 			needs.key += "/" + key.Name
 			needs.contested = needs.contested || slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod)
 		case volume != nil && metav1.HasAnnotation(claim.ObjectMeta, storagehelpers.AnnBindCompleted):
-			needs.key += fmt.Sprint("/bound ", source.Ephemeral != nil, volumeKey(volume))
+			needs.key += "/bound " + strconv.FormatBool(source.Ephemeral != nil) + volumeKey(volume)
+			bound++
 		case claim.Spec.VolumeName == "" && len(v.claimed[key]) == 0:
 			needs.key += fmt.Sprint("/unbound ", class, " ", claim.Annotations[storagehelpers.AnnSelectedNode], " ", fingerprint(&claim.Spec))
 		default:
 			needs.key += "/" + key.Name
 		}
 	}
+	needs.bound = bound > 0 && bound == pod.attachable
 	return needs
 }
 
@@ -196,10 +202,10 @@ func volumeKey(volume *corev1.PersistentVolume) string {
 	case volume.Spec.Local == nil && volume.Spec.NFS == nil:
 		return volume.Name // how it is translated to CSI depends on its source
 	}
-	return fmt.Sprint(fingerprint(&essence), []string{
+	return fingerprint(&essence) + "[" + strings.Join([]string{
 		volume.Labels[corev1.LabelTopologyZone], volume.Labels[corev1.LabelFailureDomainBetaZone],
 		volume.Labels[corev1.LabelTopologyRegion], volume.Labels[corev1.LabelFailureDomainBetaRegion],
-	})
+	}, " ") + "]"
 }
 
 // requiredBy returns the keys and values of labels without which a node cannot reach the pod's bound volumes.

@@ -122,6 +122,7 @@ func TestVolumeShortcutsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
 			}
 			byClass[s.ClassOf(pod)] = fits
 		}
+		c.checkSearches(s)
 	})
 	if min(shared, fitted, refused) < 50 {
 		t.Errorf("%d pods shared a class, %d fitted somewhere and %d nowhere", shared, fitted, refused)
@@ -152,6 +153,7 @@ func TestAttachLimitsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
 			})), true)
 		}
 		s := c.snapshot()
+		c.checkSearches(s)
 		for range 2 { // the second time, pods have left their attachments behind
 			r := c.reference(s)
 			for _, node := range s.Nodes() {
@@ -170,5 +172,18 @@ func TestAttachLimitsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
 	})
 	if min(seen[true], seen[false]) < 50 {
 		t.Errorf("%d verdicts were for the limit, and %d were others", seen[true], seen[false])
+	}
+}
+
+// checkSearches places all pods in several orders. What one search has learned about volumes must not mislead the next.
+func (c *cluster) checkSearches(s *Snapshot) {
+	pods, nodes := slices.SortedFunc(s.Unplaced(), ComparePods), slices.Clone(s.Nodes())
+	for range 3 {
+		c.Shuffle(len(pods), func(i, j int) { pods[i], pods[j] = pods[j], pods[i] })
+		search := s.NewFirstFit(nodes)
+		for _, pod := range pods {
+			c.checkFirstFit(s, search, nodes, pod)
+		}
+		s.Rollback(0)
 	}
 }

@@ -42,6 +42,9 @@ func capacityOf(device *resourcev1.Device) map[string]float64 {
 }
 
 func memoryOf(device *resourcev1.Device) float64 {
+	if capacity, found := device.Capacity["memory"]; found {
+		return capacity.Value.AsApproximateFloat64()
+	}
 	for name, capacity := range device.Capacity {
 		if baseName(name) == "memory" {
 			return capacity.Value.AsApproximateFloat64()

@@ -23,7 +23,9 @@ func (d Driver) Hidden(held []Allocation) int {
 
 // unit is a piece of hardware: a plain device, or a counter set with the partitions that draw on it.
 type unit struct {
-	size        float64
+	size float64
+	// pool has its counters. total and used are nil until it is charged.
+	pool        *Pool
 	total, used map[string]float64
 }
 
@@ -69,6 +71,10 @@ const exclusiveUse = ""
 func charge(units map[unitID]*unit, a Allocation, device *resourcev1.Device) {
 	for _, draw := range device.ConsumesCounters {
 		if u := units[unitID{a.Pool, draw.CounterSet, true}]; u != nil {
+			if u.used == nil {
+				u.used = map[string]float64{}
+				u.total = u.pool.counters(draw.CounterSet)
+			}
 			for name, counter := range draw.Counters {
 				u.used[name] += counter.Value.AsApproximateFloat64()
 			}
@@ -77,6 +83,11 @@ func charge(units map[unitID]*unit, a Allocation, device *resourcev1.Device) {
 	u := units[unitID{a.Pool, a.Device, false}]
 	if u == nil {
 		return
+	}
+	if u.used == nil {
+		u.used = map[string]float64{}
+		u.total = capacityOf(device)
+		u.total[exclusiveUse] = 1
 	}
 	if len(a.ConsumedCapacity) == 0 {
 		u.used[exclusiveUse] = 1
@@ -89,12 +100,13 @@ func charge(units map[unitID]*unit, a Allocation, device *resourcev1.Device) {
 func (d Driver) units() (map[unitID]*unit, []unitID) {
 	units, sized := map[unitID]*unit{}, true
 	var order []unitID
-	add := func(id unitID, size float64, total map[string]float64) {
-		if units[id] == nil {
-			units[id] = &unit{total: total, used: map[string]float64{}}
-			order = append(order, id)
+	add := func(pool *Pool, id unitID, size float64) {
+		if u := units[id]; u != nil {
+			u.size = max(u.size, size)
+			return
 		}
-		units[id].size = max(units[id].size, size)
+		units[id] = &unit{size: size, pool: pool}
+		order = append(order, id)
 	}
 	twins := d.twins()
 	for pool, device := range d.All {
@@ -104,17 +116,10 @@ func (d Driver) units() (map[unitID]*unit, []unitID) {
 		memory := memoryOf(device)
 		sized = sized && memory > 0
 		if len(device.ConsumesCounters) == 0 {
-			capacity := capacityOf(device)
-			capacity[exclusiveUse] = 1
-			add(unitID{pool.Name, device.Name, false}, memory, capacity)
+			add(pool, unitID{pool.Name, device.Name, false}, memory)
 		}
 		for _, draw := range device.ConsumesCounters {
-			id := unitID{pool.Name, draw.CounterSet, true}
-			if u := units[id]; u != nil {
-				u.size = max(u.size, memory)
-			} else {
-				add(id, memory, pool.counters(draw.CounterSet))
-			}
+			add(pool, unitID{pool.Name, draw.CounterSet, true}, memory)
 		}
 	}
 	for _, u := range units {
