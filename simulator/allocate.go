@@ -92,7 +92,10 @@ func (s *Snapshot) search(ctx context.Context, pod *Pod, wants *podDevices, node
 	// A search that never goes back takes a step for each device and request.
 	limited := &stepLimit{Context: timed, steps: effort/devices + 4*resourcev1.AllocationResultsMaxSize}
 	status := cannotAllocate
-	if l := s.dra.layoutOf(node); !wants.ownOnly || l.spansNodes || !s.tooFewDevices(timed, wants.deviceRequest, l) {
+	if l := s.dra.layoutOf(node); !wants.ownOnly || l.spansNodes {
+		status = s.runDevicePlugin(limited, pod, node)
+	} else if !s.tooFewDevices(timed, wants.deviceRequest, l) {
+		s.putSelectedFirst(timed, wants.deviceRequest, l)
 		status = s.runDevicePlugin(limited, pod, node)
 	}
 	if status.IsSuccess() {

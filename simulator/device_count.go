@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/dynamic-resource-allocation/structured"
 	"k8s.io/utils/ptr"
@@ -81,6 +82,36 @@ func (s *Snapshot) tooFewDevices(ctx context.Context, r *deviceRequest, l *devic
 		}
 		return sum > int64(n.free.Len())
 	})
+}
+
+// putSelectedFirst moves the devices that the request does not select to the end of the trial's slices. The allocator
+// then makes the same choice without running the selectors on them again.
+func (s *Snapshot) putSelectedFirst(ctx context.Context, r *deviceRequest, l *deviceLayout) {
+	if len(r.served) > 0 {
+		return
+	}
+	selected := sets.New[string]()
+	for _, choice := range slices.Concat(r.needs...) {
+		picked := s.selectedBy(ctx, choice, l, l.seenBy(r))
+		if picked.unbounded {
+			return
+		}
+		for _, i := range picked.devices {
+			selected.Insert(l.devices[i].Name)
+		}
+	}
+	for i, slice := range s.dra.trial.slices {
+		sorted := *slice
+		sorted.Spec.Devices = make([]resourcev1.Device, 0, len(slice.Spec.Devices))
+		for _, first := range []bool{true, false} {
+			for j := range slice.Spec.Devices {
+				if selected.Has(slice.Spec.Devices[j].Name) == first {
+					sorted.Spec.Devices = append(sorted.Spec.Devices, slice.Spec.Devices[j])
+				}
+			}
+		}
+		s.dra.trial.slices[i] = &sorted
+	}
 }
 
 func (d *draState) isHeld(device layoutDevice) bool {

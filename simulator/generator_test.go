@@ -207,21 +207,39 @@ func (c *cluster) spread(p *corev1.Pod) {
 		MinDomains:        pick(c, nil, nil, new(int32(3))), MatchLabelKeys: pick(c, nil, nil, []string{"tier"}),
 		NodeAffinityPolicy: pick(c, nil, honour, ignore), NodeTaintsPolicy: pick(c, nil, honour, ignore),
 	})
+	if c.sometimes(2) {
+		c.selectZones(p)
+	}
+}
+
+func (c *cluster) selectZones(p *corev1.Pod) {
+	required := zoneSelector(pick(c, "a", "b", "c"))
+	switch expression := &required.NodeSelectorTerms[0].MatchExpressions[0]; c.IntN(6) {
+	case 0:
+		expression.Values = append(expression.Values, "b")
+	case 1:
+		expression.Operator = corev1.NodeSelectorOpNotIn
+	case 2:
+		required.NodeSelectorTerms = append(required.NodeSelectorTerms, zoneSelector("a").NodeSelectorTerms...)
+	}
+	affinityOf(p).NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: required}
+}
+
+func (c *cluster) avoid(p *corev1.Pod) {
+	affinityOf(p).PodAntiAffinity = &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: c.terms()}
+}
+
+func affinityOf(p *corev1.Pod) *corev1.Affinity {
+	if p.Spec.Affinity == nil {
+		p.Spec.Affinity = &corev1.Affinity{}
+	}
+	return p.Spec.Affinity
 }
 
 // trait returns one thing that may set a pod apart.
 func (c *cluster) trait() fixture.PodOption {
-	affinity := func(p *corev1.Pod) *corev1.Affinity {
-		if p.Spec.Affinity == nil {
-			p.Spec.Affinity = &corev1.Affinity{}
-		}
-		return p.Spec.Affinity
-	}
-	avoid := func(p *corev1.Pod) {
-		affinity(p).PodAntiAffinity = &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: c.terms()}
-	}
 	join := func(p *corev1.Pod) {
-		affinity(p).PodAffinity = &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: c.terms()}
+		affinityOf(p).PodAffinity = &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: c.terms()}
 	}
 	resized := func(p *corev1.Pod) {
 		if p.Spec.NodeName != "" {
@@ -231,7 +249,8 @@ func (c *cluster) trait() fixture.PodOption {
 			p.Status.Conditions = pick(c, nil, []corev1.PodCondition{{Type: corev1.PodResizePending, Reason: corev1.PodReasonInfeasible}})
 		}
 	}
-	return pick(c, avoid, join, c.spread, c.spread, c.spread, resized, fixture.Selecting("zone=a"), fixture.Tolerating("reserved"),
+	return pick(c, c.avoid, join, c.spread, c.spread, c.spread, resized, c.selectZones,
+		fixture.Selecting("zone=a"), fixture.Tolerating("reserved"),
 		func(p *corev1.Pod) { p.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 80}} },
 		func(p *corev1.Pod) {
 			p.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{BindMountOptions: pick(c, nil, []string{"noexec"})}}
@@ -298,7 +317,9 @@ func (c *cluster) whatIf(s *Snapshot) {
 	marks, waiting := []Mark{s.Mark()}, slices.SortedFunc(s.Unplaced(), ComparePods)
 	s.AddNode(c.ctx, template)
 	for _, pod := range waiting {
-		s.prepare(pod) // so that there are counters for what follows to keep true
+		if c.sometimes(2) {
+			s.prepare(pod).sumOfCounts() // so that there are counters and indexes for what follows to keep true
+		}
 	}
 	for _, pod := range waiting[len(waiting)/2:] {
 		switch node := pick(c, s.Nodes()...); c.IntN(6) {

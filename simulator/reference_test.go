@@ -217,3 +217,43 @@ func TestPodsThatDifferOnlyInUnreadLabelsShareAClass(t *testing.T) {
 		}
 	})
 }
+
+// Counters and indexes are made on first use, at any point of a simulation, and must follow all that comes after.
+func TestCountersFollowTheSimulation(t *testing.T) {
+	forSeeds(t, 20, func(c *cluster) {
+		for range 8 {
+			c.changeNode(true)
+		}
+		for i := range 24 {
+			pod := fixture.Pod(fmt.Sprint("pod-", i), "cpu=1m", fixture.Labelled(pick(c, "app=a", "app=b", "app=c")))
+			pick(c, c.spread, c.spread, c.selectZones, c.avoid)(pod)
+			c.original[pod.UID] = pod
+			c.set(pod, true)
+		}
+		s := c.snapshot()
+		pods := slices.SortedFunc(s.Unplaced(), ComparePods)
+		for known := 4; known < len(pods); known += 4 {
+			r := c.reference(s)
+			for _, pod := range pods[:known] {
+				for _, node := range s.Nodes() {
+					c.compare(s, pod, node, r.verdict(pod, node))
+				}
+			}
+			for id, l := range s.domainCounts.layouts {
+				recounted := layout{domainOf: l.domainOf, nodes: map[string]int{}}
+				for _, node := range s.Nodes() {
+					recounted.count(node, 1)
+				}
+				if !maps.Equal(l.nodes, recounted.nodes) {
+					c.t.Fatalf("layout %s has the domains %v, want %v", id, l.nodes, recounted.nodes)
+				}
+			}
+			s.AddNode(c.ctx, &NodeTemplate{Node: c.node("template")})
+			s.Supply(pick(c, s.Nodes()...), Supplement{Labels: fixture.Labels(pick(c, "zone=a", "zone=b", "zone=c"))})
+			for range 2 {
+				s.Place(c.ctx, pods[len(pods)-1], pick(c, s.Nodes()...))
+				pods = pods[:len(pods)-1]
+			}
+		}
+	})
+}

@@ -24,9 +24,17 @@ func (d Driver) Hidden(held []Allocation) int {
 // unit is a piece of hardware: a plain device, or a counter set with the partitions that draw on it.
 type unit struct {
 	size float64
-	// pool has its counters. total and used are nil until it is charged.
-	pool        *Pool
-	total, used map[string]float64
+	// counters are those of a counter set, and capacity is a plain device's.
+	counters map[string]resourcev1.Counter
+	capacity map[string]float64
+	used     map[string]float64
+}
+
+func (u *unit) total(name string) float64 {
+	if counter, found := u.counters[name]; found {
+		return counter.Value.AsApproximateFloat64()
+	}
+	return u.capacity[name]
 }
 
 type unitID struct {
@@ -50,8 +58,8 @@ func (d Driver) Share(held []Allocation) float64 {
 	for _, id := range order {
 		u, busiest := units[id], 0.0
 		for name, amount := range u.used {
-			if u.total[name] > 0 {
-				busiest = max(busiest, amount/u.total[name])
+			if total := u.total(name); total > 0 {
+				busiest = max(busiest, amount/total)
 			}
 		}
 		used += u.size * min(busiest, 1)
@@ -72,8 +80,7 @@ func charge(units map[unitID]*unit, a Allocation, device *resourcev1.Device) {
 	for _, draw := range device.ConsumesCounters {
 		if u := units[unitID{a.Pool, draw.CounterSet, true}]; u != nil {
 			if u.used == nil {
-				u.used = map[string]float64{}
-				u.total = u.pool.counters(draw.CounterSet)
+				u.used = make(map[string]float64, len(draw.Counters))
 			}
 			for name, counter := range draw.Counters {
 				u.used[name] += counter.Value.AsApproximateFloat64()
@@ -86,8 +93,8 @@ func charge(units map[unitID]*unit, a Allocation, device *resourcev1.Device) {
 	}
 	if u.used == nil {
 		u.used = map[string]float64{}
-		u.total = capacityOf(device)
-		u.total[exclusiveUse] = 1
+		u.capacity = capacityOf(device)
+		u.capacity[exclusiveUse] = 1
 	}
 	if len(a.ConsumedCapacity) == 0 {
 		u.used[exclusiveUse] = 1
@@ -105,7 +112,10 @@ func (d Driver) units() (map[unitID]*unit, []unitID) {
 			u.size = max(u.size, size)
 			return
 		}
-		units[id] = &unit{size: size, pool: pool}
+		units[id] = &unit{size: size}
+		if id.counterSet {
+			units[id].counters = pool.counters(id.name)
+		}
 		order = append(order, id)
 	}
 	twins := d.twins()
@@ -130,16 +140,13 @@ func (d Driver) units() (map[unitID]*unit, []unitID) {
 	return units, order
 }
 
-func (p *Pool) counters(set string) map[string]float64 {
-	total := map[string]float64{}
+func (p *Pool) counters(set string) map[string]resourcev1.Counter {
 	for _, counters := range p.Counters {
 		if counters.Name == set {
-			for name, counter := range counters.Counters {
-				total[name] = counter.Value.AsApproximateFloat64()
-			}
+			return counters.Counters
 		}
 	}
-	return total
+	return nil
 }
 
 // Physical counts pieces of hardware: partitions and passthrough twins count once per parent or counter set.
