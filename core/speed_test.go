@@ -145,3 +145,44 @@ func TestLoopThatRunsOutOfTimeActsAndServesTheRestLater(t *testing.T) {
 		w.wantRunning(small, 3)
 	}, first, second)
 }
+
+func TestTeamsWithGroupsOfTheirOwnGetWhatEachWouldAlone(t *testing.T) {
+	const teams, zones = 4, 2
+	orders := func(seed uint64, present func(team int) bool) (targets []int) {
+		r := rand.New(rand.NewPCG(seed, 3))
+		var pools []*pool
+		for i := range teams * zones {
+			pools = append(pools, &pool{
+				name: fmt.Sprint("pool", i), max: 2 + r.IntN(6), size: fmt.Sprintf("cpu=%d memory=64Gi", 8+i),
+				labels: fmt.Sprint("team=", i/zones, " zone=", i%zones),
+			})
+		}
+		scenario(t, func(w *world) {
+			for i := range 2 * teams {
+				name, replicas, requests := fmt.Sprint("app", i), 1+r.IntN(8), fmt.Sprint("cpu=", 2+r.IntN(6))
+				rule := []fixture.PodOption{
+					fixture.Tolerating("unused"), fixture.Avoiding(corev1.LabelHostname, "app="+name), fixture.Spreading("zone", "app="+name),
+				}[r.IntN(3)]
+				if present(i / 2) {
+					w.deploy(name, replicas, requests, fixture.Labelled("app="+name), fixture.Selecting(fmt.Sprint("team=", i/2)), rule)
+				}
+			}
+			w.settle()
+			time.Sleep(stepTime)
+			w.loop()
+			for _, p := range pools {
+				targets = append(targets, p.target)
+			}
+		}, pools...)
+		return targets
+	}
+	for seed := range uint64(10) {
+		var alone []int
+		for team := range teams {
+			alone = append(alone, orders(seed, func(other int) bool { return other == team })[team*zones:][:zones]...)
+		}
+		if together := orders(seed, func(int) bool { return true }); !slices.Equal(together, alone) {
+			t.Errorf("seed %d: the targets are %v, and %v with each team alone", seed, together, alone)
+		}
+	}
+}
