@@ -31,13 +31,27 @@ func (f *feed) apply() {
 
 // follow queues an informer's changes for set, which gets nil for a deleted object.
 func follow[T any](f *feed, informer cache.SharedIndexInformer, set func(types.NamespacedName, *T)) error {
+	type change struct {
+		key   types.NamespacedName
+		state *T
+	}
+	// Changes stay in order of arrival. A list comes sorted, so that its pods mostly join their nodes' lists at the end.
 	var mu sync.Mutex
-	changed := map[types.NamespacedName]*T{}
+	var changes []change
+	places := map[types.NamespacedName]int{}
 	note := func(object any, state *T) {
-		if name, err := cache.DeletionHandlingObjectToName(object); err == nil {
-			mu.Lock()
-			defer mu.Unlock()
-			changed[name.AsNamespacedName()] = state
+		name, err := cache.DeletionHandlingObjectToName(object)
+		if err != nil {
+			return
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		key := name.AsNamespacedName()
+		if i, queued := places[key]; queued {
+			changes[i].state = state
+		} else {
+			places[key] = len(changes)
+			changes = append(changes, change{key, state})
 		}
 	}
 	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
@@ -56,11 +70,12 @@ func follow[T any](f *feed, informer cache.SharedIndexInformer, set func(types.N
 	}
 	f.drains = append(f.drains, func() {
 		mu.Lock()
-		batch := changed
-		changed = map[types.NamespacedName]*T{}
+		batch := changes
+		changes = nil
+		places = map[types.NamespacedName]int{}
 		mu.Unlock()
-		for key, state := range batch {
-			take(key, state)
+		for _, c := range batch {
+			take(c.key, c.state)
 		}
 	})
 	return nil
@@ -127,7 +142,10 @@ func (s *Snapshot) syncPod(key types.NamespacedName, object *corev1.Pod) {
 	s.volumes.countUser(object, 1)
 	if name := s.occupiedNode(object); name != "" {
 		node := s.entry(name)
-		i, _ := slices.BinarySearchFunc(node.pods, pod, ComparePods)
+		i := len(node.pods)
+		if i > 0 && ComparePods(node.pods[i-1], pod) > 0 {
+			i, _ = slices.BinarySearchFunc(node.pods, pod, ComparePods)
+		}
 		s.attach(node, pod, i)
 	} else {
 		s.unplaced[key] = pod

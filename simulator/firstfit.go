@@ -141,7 +141,7 @@ func (f *FirstFit) hasRoom(block int, need size) bool {
 }
 
 func (f *FirstFit) measure(block int) {
-	old, rooms := f.roomiest[block], make([]measuredRoom, 0, 4)
+	old, rooms := f.roomiest[block], []measuredRoom{}
 	for i := block * blockSize; i < (block+1)*blockSize; i++ {
 		node := f.nodes[i]
 		if node == nil || slices.ContainsFunc(rooms, func(r measuredRoom) bool { return r.holds(node.room.size) }) {
