@@ -2,6 +2,8 @@ package core
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"k8s.io/autoscaler/cluster-autoscaler/config"
+	"k8s.io/autoscaler/cluster-autoscaler/context/taints"
 	"k8s.io/autoscaler/cluster-autoscaler/test/fixture"
 )
 
@@ -26,6 +29,49 @@ func TestNextMoveWaitsUntilTheEvictedPodsAreReadyAgain(t *testing.T) {
 		w.runServed(10 * time.Minute)
 		w.wantTarget(onDemand, 0)
 	}, spot, onDemand)
+}
+
+func TestNextLeaderWaitsForThePodsThatTheLastMoveEvicted(t *testing.T) {
+	for _, recovers := range []bool{true, false} {
+		spot, onDemand := namedPool("spot", 0, 9, ""), namedPool("ondemand", 4, 9, "")
+		scenario(t, func(w *world) {
+			w.moving()
+			w.prefer(spot, onDemand)
+			start := w.startSlowly(w.deploy("web", 4, "cpu=12"))
+			w.runServed(8 * time.Minute)
+			w.wantTarget(onDemand, 3)
+			w.stop()
+			w.runServed(10 * time.Minute)
+			w.wantEvicted("web-0")
+			if recovers {
+				start()
+				w.runServed(10 * time.Minute)
+				w.wantTarget(onDemand, 0)
+			} else {
+				w.runServed(20 * time.Minute)
+				w.wantTarget(onDemand, 2)
+			}
+		}, spot, onDemand)
+	}
+}
+
+func TestDryRunThatIsAheadOfTheLeaderReportsNoFailedMove(t *testing.T) {
+	dearAndCheap(t, func(w *world, _, small *pool) {
+		w.deploy("web", 2, "cpu=7")
+		w.until("the source is closed", func() bool {
+			return slices.ContainsFunc(get[corev1.Node](w, "", "large-0").Spec.Taints, func(taint corev1.Taint) bool {
+				return taint.Key == taints.Replacing && taint.Effect == corev1.TaintEffectNoSchedule
+			})
+		})
+		w.stop()
+		w.dryRun()
+		w.run(time.Minute)
+		if decisions := w.answer("decisions"); strings.Contains(decisions, "failed") {
+			t.Errorf("the dry run reports a failure: %s", decisions)
+		}
+		w.wantAnswer("replacements", "large-0")
+		w.wantHistory(small, 0, 1)
+	})
 }
 
 func TestMoveIsGivenUpWhenTheEvictedPodsNeverGetReady(t *testing.T) {

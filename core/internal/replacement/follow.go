@@ -113,7 +113,8 @@ func (r *Round) follow(ctx context.Context, p *replacement, sources []*observed.
 		return verdict{step: Completed}
 	case i >= 0 && sources[i].Removing:
 		return r.duringDrain(ctx, p, sources[i], slices.Delete(slices.Clone(sources), i, i+1), target)
-	case i >= 0 && r.withdrawn(p, sources[i]) == "":
+	// A dry run removes nothing, and waits for the leader to.
+	case i >= 0 && !r.options.DryRun && r.withdrawn(p, sources[i]) == "":
 		cause := cmp.Or(r.Underway.Ended[sources[i].Name], errNotStarted)
 		return verdict{step: Failed, detail: fmt.Sprintf("the removal of %s failed: %v", sources[i].Name, cause)}
 	}

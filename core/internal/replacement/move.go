@@ -10,6 +10,7 @@ import (
 	_ "time/tzdata" // the image has no zone files, and a schedule may name a zone
 
 	"github.com/robfig/cron/v3"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/kubernetes/pkg/util/parsers"
 
@@ -18,6 +19,7 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/batch/gangs"
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaledown"
 	"k8s.io/autoscaler/cluster-autoscaler/internal/contain"
+	"k8s.io/autoscaler/cluster-autoscaler/internal/podkind"
 	"k8s.io/autoscaler/cluster-autoscaler/processors"
 )
 
@@ -125,8 +127,18 @@ func (r *Round) delay(p *proposal) string {
 		if disrupted, most := r.disrupted(s.Group), (len(s.Group.Nodes)+9)/10; disrupted >= most {
 			return fmt.Sprintf("%d of the nodes of group %s are unready, or being replaced or removed", disrupted, s.Group.Name())
 		}
+		if i := slices.IndexFunc(s.pods, func(pod *corev1.Pod) bool { return r.mayAwaitSuccessor(pod, p.target) }); i >= 0 {
+			return fmt.Sprintf("another replica of pod %s is starting", nameOf(s.pods[i]))
+		}
 	}
 	return ""
+}
+
+// mayAwaitSuccessor is true while a replica may be the successor of one that the previous leader has moved. A move's
+// record goes with its last source, before the evicted pods are ready again.
+func (r *Round) mayAwaitSuccessor(pod *corev1.Pod, target *observed.Group) bool {
+	patience := target.Options.ProvisionTime + target.Options.StartupTime
+	return r.now.Sub(r.began) < patience && podkind.Serving(pod) && r.now.Sub(r.replicasOf(pod).inheritedStart) < patience
 }
 
 func (r *Round) disrupted(group *observed.Group) (count int) {

@@ -1,6 +1,7 @@
 package replacement
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -37,6 +38,8 @@ type Planner struct {
 	// schedule is nil if moves may start at any time.
 	schedule *cron.SpecSchedule
 
+	// began is the time of this process's first loop.
+	began  time.Time
 	active []*replacement
 	// ended has the ids of recent replacements, whose records a lagging watch may yet show.
 	ended map[string]time.Time
@@ -133,6 +136,7 @@ func (p *Planner) Open(ctx context.Context, in Input) (*Round, *Plan) {
 		sourceOf: map[*observed.Node]*replacement{}, effects: map[*observed.Node]corev1.TaintEffect{}, starting: sets.New[*observed.Node](),
 		ordered: map[*observed.Group]int{}, lasting: map[*observed.Node]*observed.Fault{},
 	}
+	p.began = cmp.Or(p.began, r.now)
 	r.Underway = in.Underway.Clone()
 	for _, order := range in.ScaleUp.Orders {
 		r.ordered[order.Group] += order.To - order.From

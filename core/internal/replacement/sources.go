@@ -161,7 +161,11 @@ func (r *Round) movablePods(node *observed.Node) (pods []*corev1.Pod, hold strin
 }
 
 // replicas counts one controller's pods. Those on a node that is being drained are not taken as ready.
-type replicas struct{ live, ready int }
+type replicas struct {
+	live, ready int
+	// inheritedStart is when the newest pod was created that is older than this process, and is not ready.
+	inheritedStart time.Time
+}
 
 func (r *Round) replicasOf(pod *corev1.Pod) replicas {
 	if r.ready == nil {
@@ -178,6 +182,9 @@ func (r *Round) replicasOf(pod *corev1.Pod) replicas {
 				count.live++
 				if podkind.Serving(other.Pod) && !draining.Has(other.Spec.NodeName) {
 					count.ready++
+				}
+				if at := other.CreationTimestamp.Time; !podkind.Serving(other.Pod) && !at.After(r.began) && at.After(count.inheritedStart) {
+					count.inheritedStart = at
 				}
 				r.ready[owner] = count
 			}
