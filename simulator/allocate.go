@@ -48,6 +48,9 @@ func (s *Snapshot) allocationKeyOf(wants *podDevices, node *Node) (allocationKey
 
 // knownToRefuse is far cheaper than the plugins.
 func (s *Snapshot) knownToRefuse(wants *podDevices, node *Node) bool {
+	if wants.tiedTo != "" {
+		return wants.tiedTo != node.name
+	}
 	key, reusable := s.allocationKeyOf(wants, node)
 	return reusable && s.dra.allocations[key].refusal != nil
 }
@@ -94,8 +97,10 @@ func (s *Snapshot) search(ctx context.Context, pod *Pod, wants *podDevices, node
 	status := cannotAllocate
 	if l := s.dra.layoutOf(node); !wants.ownOnly || l.spansNodes {
 		status = s.runDevicePlugin(limited, pod, node)
-	} else if !s.tooFewDevices(timed, wants.deviceRequest, l) {
-		s.putSelectedFirst(timed, wants.deviceRequest, l)
+	} else if usable, tooFew := s.usableDevices(timed, wants.deviceRequest, l); !tooFew {
+		if usable != nil && wants.fresh {
+			s.dra.narrowTrial(l, usable)
+		}
 		status = s.runDevicePlugin(limited, pod, node)
 	}
 	if status.IsSuccess() {
@@ -176,6 +181,7 @@ func (d *draState) forgetAllocations() {
 	d.requests = map[string]*deviceRequest{}
 	d.allocations = map[allocationKey]allocation{}
 	d.selections = map[selectionKey]selectedDevices{}
+	d.plainLayouts = map[uint64]bool{}
 }
 
 // beginLoop renews the budgets, and bounds the memory of earlier answers.

@@ -53,6 +53,19 @@ func (c *cluster) claimSpec() resourcev1.ResourceClaimSpec {
 	return spec
 }
 
+// invalidPool has one faulty partition, for which the allocator passes over all of the pool.
+func (c *cluster) invalidPool(node string) []*resourcev1.ResourceSlice {
+	pool := fixture.DynamicMIG(node, 2)
+	partitions := slices.DeleteFunc(slices.Clone(pool[0].Spec.Devices), func(d resourcev1.Device) bool { return d.Name == "gpu-0" })
+	extra := *partitions[0].DeepCopy()
+	if c.sometimes(2) {
+		extra.Name = "dangling"
+		extra.ConsumesCounters[0].CounterSet = "absent"
+	}
+	pool[0].Spec.Devices = append(pool[0].Spec.Devices, extra)
+	return pool
+}
+
 func (c *cluster) addClaimant(name string, spec resourcev1.ResourceClaimSpec) {
 	pod := fixture.Pod(name, "cpu=1m")
 	c.set(fixture.ClaimFor(pod, "gpu", spec), true)
@@ -66,7 +79,8 @@ func TestReusedAllocationsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
 			node := c.node(fmt.Sprint("node-", i))
 			c.set(node, true)
 			for _, slice := range pick(c, fixture.GPUs(node.Name, 3), fixture.GPUs(node.Name, 3), fixture.SharedGPUs(node.Name, 2),
-				fixture.DynamicMIG(node.Name, 2), fixture.DynamicMIG(node.Name, 2), fixture.StaticMIG(node.Name, 2, 3, 3)) {
+				fixture.DynamicMIG(node.Name, 2), fixture.DynamicMIG(node.Name, 2), fixture.StaticMIG(node.Name, 2, 3, 3),
+				c.invalidPool(node.Name)) {
 				c.set(slice, true)
 			}
 		}
@@ -78,10 +92,13 @@ func TestReusedAllocationsAnswerAsTheUnmodifiedSchedulerDoes(t *testing.T) {
 		for i := range 30 {
 			if name := fmt.Sprint("pod-", i); c.sometimes(6) {
 				c.set(fixture.Pod(name, extendedGPU+pick(c, "=1", "=2")), true)
+			} else if c.sometimes(6) {
+				c.set(fixture.Pod(name, "cpu=1m", fixture.Sharing("common")), true)
 			} else {
 				c.addClaimant(name, c.claimSpec())
 			}
 		}
+		c.set(fixture.Claim("common", fixture.Want(fixture.NVIDIA, 1, "")), true)
 		s := c.snapshot()
 		waiting := slices.SortedFunc(s.Unplaced(), ComparePods)
 		for range 3 {

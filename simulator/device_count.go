@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/dynamic-resource-allocation/structured"
 	"k8s.io/utils/ptr"
@@ -44,22 +43,22 @@ func (s *Snapshot) selectedBy(ctx context.Context, choice deviceChoice, l *devic
 	return picked
 }
 
-// tooFewDevices reports whether counting shows that the request cannot be met. The allocator would find that out only
-// by trying every combination.
-func (s *Snapshot) tooFewDevices(ctx context.Context, r *deviceRequest, l *deviceLayout) bool {
+// usableDevices returns the places in the layout of the devices that matter to the request, or nil if all may.
+// It reports too few if counting shows that the request cannot be met, which the allocator would find out only by trying
+// every combination.
+func (s *Snapshot) usableDevices(ctx context.Context, r *deviceRequest, l *deviceLayout) (usable sets.Set[int], tooFew bool) {
 	type need struct {
 		free  sets.Set[int]
 		count int64
 	}
 	var needs []need
-	seen, left := l.seenBy(r), s.dra.countersLeft(l)
+	held := s.dra.heldIn(l)
+	seen, left := l.seenBy(r), countersLeft(l, held)
 	for _, choices := range r.needs {
 		n, bounded := need{free: sets.New[int](), count: -1}, true
 		for _, choice := range choices {
 			picked := s.selectedBy(ctx, choice, l, seen)
-			free := slices.DeleteFunc(slices.Clone(picked.devices), func(i int) bool {
-				return s.dra.isHeld(l.devices[i]) || left.lacksRoomFor(l.devices[i])
-			})
+			free := slices.DeleteFunc(slices.Clone(picked.devices), func(i int) bool { return held.Has(i) || left.lacksRoomFor(l.devices[i]) })
 			bounded = bounded && !picked.unbounded
 			if int64(len(free)) >= choice.count && (n.count < 0 || choice.count < n.count) {
 				n.count = choice.count
@@ -67,13 +66,20 @@ func (s *Snapshot) tooFewDevices(ctx context.Context, r *deviceRequest, l *devic
 			n.free.Insert(free...)
 		}
 		if bounded && n.count < 0 {
-			return true
+			return nil, true
 		} else if bounded {
 			needs = append(needs, n)
 		}
 	}
+	if len(needs) == len(r.needs) && len(r.served) == 0 && !r.asksForAll && !r.asksForAdmin && s.dra.isPlain(l, left) {
+		// The allocator charges the counters of those that are held.
+		usable = held
+		for _, n := range needs {
+			usable = usable.Union(n.free)
+		}
+	}
 	// Requests that can use only some of another's devices compete with it.
-	return slices.ContainsFunc(needs, func(n need) bool {
+	return usable, slices.ContainsFunc(needs, func(n need) bool {
 		var sum int64
 		for _, other := range needs {
 			if n.free.IsSuperset(other.free) {
@@ -84,38 +90,60 @@ func (s *Snapshot) tooFewDevices(ctx context.Context, r *deviceRequest, l *devic
 	})
 }
 
-// putSelectedFirst moves the devices that the request does not select to the end of the trial's slices. The allocator
-// then makes the same choice without running the selectors on them again.
-func (s *Snapshot) putSelectedFirst(ctx context.Context, r *deviceRequest, l *deviceLayout) {
-	if len(r.served) > 0 {
-		return
+// isPlain is false if a device can matter that is neither held nor of use, as by making its pool invalid.
+func (d *draState) isPlain(l *deviceLayout, counters counterAmounts) bool {
+	if plain, known := d.plainLayouts[l.shape]; known {
+		return plain
 	}
-	selected := sets.New[string]()
-	for _, choice := range slices.Concat(r.needs...) {
-		picked := s.selectedBy(ctx, choice, l, l.seenBy(r))
-		if picked.unbounded {
-			return
-		}
-		for _, i := range picked.devices {
-			selected.Insert(l.devices[i].Name)
-		}
-	}
-	for i, slice := range s.dra.trial.slices {
-		sorted := *slice
-		sorted.Spec.Devices = make([]resourcev1.Device, 0, len(slice.Spec.Devices))
-		for _, first := range []bool{true, false} {
-			for j := range slice.Spec.Devices {
-				if selected.Has(slice.Spec.Devices[j].Name) == first {
-					sorted.Spec.Devices = append(sorted.Spec.Devices, slice.Spec.Devices[j])
-				}
+	names, plain := sets.New[structured.DeviceID](), true
+	for i, device := range l.devices {
+		plain = plain && !names.Has(l.ids[i]) && device.BindingConditions == nil && !ptr.Deref(device.AllowMultipleAllocations, false)
+		names.Insert(l.ids[i])
+		for _, draw := range device.ConsumesCounters {
+			plain = plain && len(draw.Counters) > 0 && len(draw.CompatibilityGroups) == 0
+			for name := range draw.Counters {
+				_, exists := counters[counterID{poolOf(device.slice), draw.CounterSet, name}]
+				plain = plain && exists
 			}
 		}
-		s.dra.trial.slices[i] = &sorted
+	}
+	d.plainLayouts[l.shape] = plain
+	return plain
+}
+
+// narrowTrial hides the node's other devices from the allocator, which would run the selectors on each of them.
+func (d *draState) narrowTrial(l *deviceLayout, usable sets.Set[int]) {
+	names := make(sets.Set[string], usable.Len())
+	for i := range usable {
+		names.Insert(l.devices[i].Name)
+	}
+	for i, slice := range d.trial.slices {
+		if nodeOf(slice) == "" {
+			continue
+		}
+		narrow := *slice
+		narrow.Spec.Devices = nil
+		for j := range slice.Spec.Devices {
+			if names.Has(slice.Spec.Devices[j].Name) {
+				narrow.Spec.Devices = append(narrow.Spec.Devices, slice.Spec.Devices[j])
+			}
+		}
+		d.trial.slices[i] = &narrow
 	}
 }
 
-func (d *draState) isHeld(device layoutDevice) bool {
-	return d.allocated.AllocatedDevices.Has(structured.MakeDeviceID(device.slice.Spec.Driver, device.slice.Spec.Pool.Name, device.Name))
+// heldIn returns the places of the layout's devices that are allocated whole.
+func (d *draState) heldIn(l *deviceLayout) sets.Set[int] {
+	for _, device := range l.devices[len(l.ids):] {
+		l.ids = append(l.ids, structured.MakeDeviceID(device.slice.Spec.Driver, device.slice.Spec.Pool.Name, device.Name))
+	}
+	held := sets.New[int]()
+	for i, id := range l.ids {
+		if d.allocated.AllocatedDevices.Has(id) {
+			held.Insert(i)
+		}
+	}
+	return held
 }
 
 type counterID struct {
@@ -127,7 +155,7 @@ type counterID struct {
 type counterAmounts map[counterID]float64
 
 // countersLeft returns at least what is left of each counter. It is empty while a pool has slices of two generations.
-func (d *draState) countersLeft(l *deviceLayout) counterAmounts {
+func countersLeft(l *deviceLayout, held sets.Set[int]) counterAmounts {
 	const rounding = 1 + 1e-9
 	left := counterAmounts{}
 	for i, slice := range l.slices {
@@ -140,13 +168,13 @@ func (d *draState) countersLeft(l *deviceLayout) counterAmounts {
 			}
 		}
 	}
-	for _, device := range l.devices {
-		if len(device.ConsumesCounters) == 0 || !d.isHeld(device) {
-			continue
-		}
-		for _, draw := range device.ConsumesCounters {
+	for i := range held {
+		for _, draw := range l.devices[i].ConsumesCounters {
 			for name, counter := range draw.Counters {
-				left[counterID{poolOf(device.slice), draw.CounterSet, name}] -= counter.Value.AsApproximateFloat64()
+				id := counterID{poolOf(l.devices[i].slice), draw.CounterSet, name}
+				if _, exists := left[id]; exists {
+					left[id] -= counter.Value.AsApproximateFloat64()
+				}
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/dynamic-resource-allocation/structured"
 )
 
 var seed = maphash.MakeSeed()
@@ -39,6 +40,8 @@ type deviceLayout struct {
 	slices []*resourcev1.ResourceSlice
 	// devices are in the same order in all layouts of one shape.
 	devices []layoutDevice
+	// ids has the allocator's name for each of them, from the first search on.
+	ids []structured.DeviceID
 	// version is that of the taint rules and the pools that span nodes. spansNodes means that one of these pools does.
 	version    int
 	spansNodes bool

@@ -1,6 +1,7 @@
 package simulator
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -23,8 +24,8 @@ type deviceRequest struct {
 	served  []corev1.ResourceName
 	classes []string
 	// expressions holds all selectors, those of the classes included.
-	expressions string
-	asksForAll  bool
+	expressions              string
+	asksForAll, asksForAdmin bool
 	// attributes lists, by the shape of a node's devices, the string attributes that the selectors may read.
 	attributes map[uint64][]int
 	budget
@@ -45,6 +46,8 @@ type podDevices struct {
 	ownOnly bool
 	// fresh means that all of the pod's claims are in order and unallocated, so that only their specs matter.
 	fresh bool
+	// tiedTo names the only node that reaches a claim which is allocated already, if there is one.
+	tiedTo string
 }
 
 // devicesOf returns nil for a pod that needs no device.
@@ -59,6 +62,9 @@ func (s *Snapshot) devicesOf(pod *Pod) *podDevices {
 		if claim == nil || claim.Status.Allocation != nil || claim.DeletionTimestamp != nil || slices.Contains(wants.claims, claim) ||
 			entry.ResourceClaimName == nil && !metav1.IsControlledBy(claim, pod) {
 			wants.fresh = false
+			if claim != nil {
+				wants.tiedTo = cmp.Or(wants.tiedTo, allocatedNode(claim))
+			}
 			continue
 		}
 		wants.claims = append(wants.claims, claim)
@@ -106,6 +112,7 @@ func (d *draState) newRequest(claims []*resourcev1.ResourceClaim, served []corev
 			if exactly := request.Exactly; exactly != nil {
 				choices = append(choices, choose(exactly.DeviceClassName, exactly.Selectors, exactly.AllocationMode, exactly.Count))
 				if ptr.Deref(exactly.AdminAccess, false) {
+					r.asksForAdmin = true
 					continue
 				}
 			}

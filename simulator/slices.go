@@ -41,9 +41,10 @@ type draState struct {
 	version int
 
 	// These hold earlier answers. requests is keyed by the claims' specs.
-	requests    map[string]*deviceRequest
-	allocations map[allocationKey]allocation
-	selections  map[selectionKey]selectedDevices
+	requests     map[string]*deviceRequest
+	allocations  map[allocationKey]allocation
+	selections   map[selectionKey]selectedDevices
+	plainLayouts map[uint64]bool
 	// These start afresh at each Sync. sharedClasses says whether a class may select a shared device.
 	sharedClasses map[string]bool
 	deviceParts   map[devicePartKey]devicePart

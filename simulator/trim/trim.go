@@ -61,7 +61,11 @@ type recent[T any] map[string]*T
 // share returns an earlier value that is equal to this one, if it knows of any.
 func (r *recent[T]) share(value *T, marshal func() ([]byte, error)) *T {
 	// A list brings a controller's pods one after another, so forgetting costs few copies. Remembering keeps parts of deleted pods.
-	const capacity = 128
+	return r.shareAmong(128, value, marshal)
+}
+
+// shareAmong forgets all values once it has this many.
+func (r *recent[T]) shareAmong(capacity int, value *T, marshal func() ([]byte, error)) *T {
 	data, _ := marshal() // generated code that cannot fail
 	if earlier := (*r)[string(data)]; earlier != nil {
 		return earlier
