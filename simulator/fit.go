@@ -2,6 +2,7 @@ package simulator
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -176,10 +177,21 @@ func (s *Snapshot) admit(ctx context.Context, pod *Pod, wants *podDevices, node 
 }
 
 // Surroundings stands for all that the pods and nodes elsewhere mean to the class. It returns false if that is not known.
-func (s *Snapshot) Surroundings(pod *Pod, class Class) (sum uint64, known bool) {
+// It adds to topologyKeys the labels by which they matter.
+func (s *Snapshot) Surroundings(pod *Pod, class Class, topologyKeys sets.Set[string]) (sum uint64, known bool) {
 	defer s.guard.Recover(contain.Pod(pod.Namespace, pod.Name), func() { s.abortPlacement(s.Mark()) })
 	p := s.prepare(pod)
-	return p.sumOfCounts(), p.counted && !class.competes
+	if !p.counted {
+		return 0, false
+	}
+	sum = p.sumOfCounts()
+	for _, constraint := range p.spreads {
+		topologyKeys.Insert(constraint.key)
+	}
+	for _, counts := range slices.Concat(p.affinity.requires, p.affinity.avoids, p.affinity.avoidedBy) {
+		topologyKeys.Insert(counts.key)
+	}
+	return sum, !class.competes
 }
 
 // sumOfCounts stands for all that neighbourRefusal reads besides the node.

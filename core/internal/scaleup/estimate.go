@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"k8s.io/autoscaler/cluster-autoscaler/core/internal/scaleup/expander"
@@ -25,8 +26,13 @@ type option struct {
 	// limit and work are what the estimate was made from.
 	limit int
 	work  []work
-	// local means that the estimate holds whatever the nodes' labels.
-	local bool
+}
+
+// estimateKey is equal for groups that make the same of the same work.
+type estimateKey struct {
+	build string
+	// domains has the nodes' values of the topology keys, and is empty for work to which those do not matter.
+	domains string
 }
 
 // optionOf makes no estimate that an earlier round, or a group with the same nodes under other labels, has made.
@@ -43,12 +49,9 @@ func (p *packing) optionOf(ctx context.Context, g *candidate) *option {
 	if last := g.estimated; last.answers(todo, limit) && slices.Equal(last.sharers, sharers) {
 		return last
 	}
-	if g.build == "" {
-		g.build = g.template.CapacityKey()
-	}
 	o := &option{group: g, sharers: sharers, limit: limit, work: todo}
-	if twin := p.latest[g.build]; twin.answers(todo, limit) && twin.local {
-		o.local = true
+	key, shared := p.estimateKeyOf(g)
+	if twin := p.latest[key]; shared && twin.answers(todo, limit) {
 		o.nodes = twin.nodes
 		o.steps = twin.steps
 		o.pods = twin.pods
@@ -56,12 +59,36 @@ func (p *packing) optionOf(ctx context.Context, g *candidate) *option {
 			o.listPods() // a pod's share of the GPUs can depend on labels
 		}
 	} else {
-		o.local = !p.entangled && !slices.ContainsFunc(todo, func(w work) bool { return !w.key.Local() })
 		p.estimate(ctx, o)
 	}
 	g.estimated = o
-	p.latest[g.build] = o
+	if shared {
+		p.latest[key] = o
+	}
 	return o
+}
+
+// estimateKeyOf returns false if the group's estimate may depend on any of its labels.
+func (p *packing) estimateKeyOf(g *candidate) (estimateKey, bool) {
+	if g.build == "" {
+		g.build = g.template.CapacityKey()
+	}
+	key := estimateKey{build: g.build}
+	switch g.intake.reach {
+	case anywhere:
+		return key, false
+	case domains:
+		for _, label := range p.topologyKeys {
+			value, has := g.template.Node.Labels[label]
+			if label == corev1.LabelHostname || slices.Contains(g.template.OwnLabels, label) {
+				key.domains += label + " of its own,"
+			} else if has {
+				key.domains += label + "=" + value + ","
+			}
+		}
+	case ownNode:
+	}
+	return key, true
 }
 
 // answers reports whether an estimate, which may be nil, holds for this work on the same build of node.

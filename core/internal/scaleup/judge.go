@@ -25,9 +25,20 @@ type bracket struct {
 	// revision changes between two rounds if an estimate for the classes may have. surroundings are those of the last round.
 	revision     int
 	surroundings uint64
+	reach        reach
 	// needsNoGPU means that a group without GPUs takes the classes in this round.
 	needsNoGPU bool
 }
+
+// reach says on what, besides the node, a pod's fit depends.
+type reach int
+
+const (
+	ownNode reach = iota
+	// domains means the counts of pods and nodes in topology domains.
+	domains
+	anywhere
+)
 
 // next returns a class that has pods without a place, or nil.
 func (b *bracket) next() *class {
@@ -162,6 +173,8 @@ type intake struct {
 	// work has the largest class first, and is as of this round. A change makes a new list.
 	work  []work
 	round int
+	// reach is the widest of the work's.
+	reach reach
 }
 
 // work is a class as one round sees it.
@@ -218,6 +231,10 @@ func (p *packing) workOf(g *candidate) []work {
 			}
 		}
 	}
+	in.reach = ownNode
+	for _, b := range in.brackets {
+		in.reach = max(in.reach, b.reach)
+	}
 	return in.work
 }
 
@@ -232,18 +249,25 @@ func (p *packing) revise() {
 		}
 		g.grown = false
 	}
+	keys := sets.New[string]()
 	for _, b := range p.brackets {
 		b.needsNoGPU = false
+		b.reach = ownNode
 		c := b.next()
 		if c == nil || c.key.Local() && !p.entangled {
 			continue
 		}
-		surroundings, known := p.snapshot.Surroundings(c.sample, c.key)
-		if !known || p.daemonsRepel || surroundings != b.surroundings {
+		surroundings, known := p.snapshot.Surroundings(c.sample, c.key, keys)
+		b.reach = domains
+		if !known || p.daemonsRepel {
+			b.reach = anywhere
+		}
+		if b.reach == anywhere || surroundings != b.surroundings {
 			b.surroundings = surroundings
 			b.revision++
 		}
 	}
+	p.topologyKeys = sets.List(keys)
 }
 
 func revisions(brackets []*bracket) int {

@@ -30,10 +30,12 @@ type packing struct {
 	// entangled means that a pod placed in one round can change the estimate of a class that is local.
 	entangled bool
 	phase     retryPhase
-	// latest holds the last option for each build of node.
-	latest  map[string]*option
+	// latest holds the last option of each key.
+	latest  map[estimateKey]*option
 	intakes map[string]*intake
 	round   int
+	// topologyKeys are those by which this round's pods depend on others, in order.
+	topologyKeys []string
 }
 
 // candidate is a group with its part of the plan.
@@ -72,7 +74,7 @@ type candidate struct {
 func (l *planning) newPacking(classes []*class, open []*simulator.Node, result *placements) *packing {
 	p := &packing{planning: l, elsewhere: l.snapshot.NewFirstFit(open), result: result}
 	p.owner = map[*simulator.Node]*candidate{}
-	p.latest = map[string]*option{}
+	p.latest = map[estimateKey]*option{}
 	p.intakes = map[string]*intake{}
 	p.entangled = l.daemonsRepel ||
 		slices.ContainsFunc(classes, func(c *class) bool { return simulator.HasCrossNodeAntiAffinity(c.sample.Pod) })
