@@ -46,13 +46,18 @@ func randomOrders(t *testing.T, seed uint64, prepare func(*world)) (targets []in
 			}
 		}
 		prepare(w)
-		w.settle()
-		time.Sleep(stepTime)
-		w.loop()
-		for _, p := range pools {
-			targets = append(targets, p.target)
-		}
+		targets = w.targetsAfterOneLoop()
 	}, pools...)
+	return targets
+}
+
+func (w *world) targetsAfterOneLoop() (targets []int) {
+	w.settle()
+	time.Sleep(stepTime)
+	w.loop()
+	for _, p := range w.pools {
+		targets = append(targets, p.target)
+	}
 	return targets
 }
 
@@ -167,12 +172,7 @@ func TestTeamsWithGroupsOfTheirOwnGetWhatEachWouldAlone(t *testing.T) {
 					w.deploy(name, replicas, requests, fixture.Labelled("app="+name), fixture.Selecting(fmt.Sprint("team=", i/2)), rule)
 				}
 			}
-			w.settle()
-			time.Sleep(stepTime)
-			w.loop()
-			for _, p := range pools {
-				targets = append(targets, p.target)
-			}
+			targets = w.targetsAfterOneLoop()
 		}, pools...)
 		return targets
 	}

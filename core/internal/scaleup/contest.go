@@ -1,8 +1,6 @@
 package scaleup
 
-import (
-	"slices"
-)
+import "slices"
 
 // contests sorts a round's options into sets that have no pods in common, so that the round can take one of each.
 // Many teams with groups of their own would otherwise cost a round each, and every round looks at every group.
