@@ -89,7 +89,8 @@ func (x *nodesByLabel) with(key, value string) nodeSet {
 	index := x.byKey[key]
 	for ; index.indexed < len(x.nodes); index.indexed++ {
 		own, block := x.nodes[index.indexed].Object().Labels[key], index.indexed/blockSize
-		set := append(index.sets[own], make(nodeSet, block+1-len(index.sets[own]))...)
+		set := index.sets[own]
+		set = append(set, make(nodeSet, block+1-len(set))...)
 		set[block] |= 1 << (index.indexed % blockSize)
 		index.sets[own] = set
 	}
