@@ -77,13 +77,8 @@ func TestPrioritiesDecideWhichTeamGetsTheLastNodes(t *testing.T) {
 	for _, first := range []string{"red", "blue"} {
 		red, blue := &pool{name: "red", max: 5, size: cpuNode}, &pool{name: "blue", max: 5, size: cpuNode}
 		scenario(t, func(w *world) {
-			w.options.ScaleUp.Expanders = []string{"priority"}
 			w.options.Limits.MaxNodes = 2
-			w.loop()
-			object := &corev1.ConfigMap{Data: map[string]string{"priorities": "10: [.*]\n50: [" + first + "]"}}
-			object.Namespace = w.options.Namespace
-			object.Name = "cluster-autoscaler-priority-expander"
-			w.put(object)
+			w.prefer(map[string][]*pool{"red": {red, blue}, "blue": {blue, red}}[first]...)
 			w.deploy("red", 2, "cpu=16", fixture.Selecting(poolLabel+"=red"))
 			w.deploy("blue", 2, "cpu=16", fixture.Selecting(poolLabel+"=blue"))
 			w.run(time.Minute)

@@ -16,28 +16,31 @@ import (
 	"k8s.io/autoscaler/cluster-autoscaler/test/fixture"
 )
 
-func TestNextMoveWaitsUntilTheEvictedPodsAreReadyAgain(t *testing.T) {
+// fourSlowReplicas has one on each on-demand node, and prefers spot. Their successors are not ready until start is called.
+func fourSlowReplicas(t *testing.T, test func(w *world, onDemand *pool, start func())) {
+	t.Helper()
 	spot, onDemand := namedPool("spot", 0, 9, ""), namedPool("ondemand", 4, 9, "")
 	scenario(t, func(w *world) {
 		w.moving()
 		w.prefer(spot, onDemand)
-		start := w.startSlowly(w.deploy("web", 4, "cpu=12"))
+		test(w, onDemand, w.startSlowly(w.deploy("web", 4, "cpu=12")))
+	}, spot, onDemand)
+}
+
+func TestNextMoveWaitsUntilTheEvictedPodsAreReadyAgain(t *testing.T) {
+	fourSlowReplicas(t, func(w *world, onDemand *pool, start func()) {
 		w.runServed(12 * time.Minute)
 		w.wantEvicted("web-0")
 		w.wantAnswer("replacements", "The pods that were evicted are not ready again")
 		start()
 		w.runServed(10 * time.Minute)
 		w.wantTarget(onDemand, 0)
-	}, spot, onDemand)
+	})
 }
 
 func TestNextLeaderWaitsForThePodsThatTheLastMoveEvicted(t *testing.T) {
 	for _, recovers := range []bool{true, false} {
-		spot, onDemand := namedPool("spot", 0, 9, ""), namedPool("ondemand", 4, 9, "")
-		scenario(t, func(w *world) {
-			w.moving()
-			w.prefer(spot, onDemand)
-			start := w.startSlowly(w.deploy("web", 4, "cpu=12"))
+		fourSlowReplicas(t, func(w *world, onDemand *pool, start func()) {
 			w.runServed(8 * time.Minute)
 			w.wantTarget(onDemand, 3)
 			w.stop()
@@ -51,7 +54,7 @@ func TestNextLeaderWaitsForThePodsThatTheLastMoveEvicted(t *testing.T) {
 				w.runServed(20 * time.Minute)
 				w.wantTarget(onDemand, 2)
 			}
-		}, spot, onDemand)
+		})
 	}
 }
 

@@ -44,7 +44,8 @@ type refusals struct {
 func (s *Snapshot) NewFirstFit(nodes []*Node) *FirstFit {
 	return &FirstFit{
 		snapshot: s, nodes: slices.Clone(nodes), roomiest: make([][]measuredRoom, len(nodes)/blockSize),
-		cursors: map[Class]int{}, refused: map[Class]*refusals{}, labelled: nodesByLabel{nodes: slices.Clone(nodes)},
+		cursors: map[Class]int{}, refused: map[Class]*refusals{},
+		labelled: nodesByLabel{nodes: slices.Clone(nodes), byKey: map[string]*nodesByValue{}},
 	}
 }
 

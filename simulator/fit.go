@@ -87,7 +87,7 @@ func (s *Snapshot) prepare(pod *Pod) *preparation {
 	if p := s.prepared[key]; p != nil {
 		return p
 	}
-	p := &preparation{demand: s.demandOf(pod), required: s.NodeSelectorOf(pod), refusedBy: sets.New[refusalKey]()}
+	p := &preparation{demand: s.demandOf(pod), required: s.NodeSelectorOf(pod)}
 	if s.scheduler.countsDomains && !pod.malformed {
 		if spreads, err := s.spreadsOf(pod); err == nil {
 			p.spreads = spreads
@@ -99,6 +99,7 @@ func (s *Snapshot) prepare(pod *Pod) *preparation {
 		p.bySize = map[size]*preFiltered{}
 	} else if p.counted {
 		p.byClass = map[Class]*preFiltered{}
+		p.refusedBy = sets.New[refusalKey]()
 	}
 	s.prepared[key] = p
 	return p

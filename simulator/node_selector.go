@@ -84,7 +84,7 @@ func (s nodeSet) block(i int) uint64 {
 // with takes a missing label for an empty one.
 func (x *nodesByLabel) with(key, value string) nodeSet {
 	if x.byKey[key] == nil {
-		x.byKey = merged(x.byKey, map[string]*nodesByValue{key: {sets: map[string]nodeSet{}}})
+		x.byKey[key] = &nodesByValue{sets: map[string]nodeSet{}}
 	}
 	index := x.byKey[key]
 	for ; index.indexed < len(x.nodes); index.indexed++ {

@@ -137,7 +137,7 @@ func (r *Round) delay(p *proposal) string {
 // mayAwaitSuccessor is true while a replica may be the successor of one that the previous leader has moved. A move's
 // record goes with its last source, before the evicted pods are ready again.
 func (r *Round) mayAwaitSuccessor(pod *corev1.Pod, target *observed.Group) bool {
-	patience := target.Options.ProvisionTime + target.Options.StartupTime
+	patience := patienceFor(target)
 	return r.now.Sub(r.began) < patience && podkind.Serving(pod) && r.now.Sub(r.replicasOf(pod).inheritedStart) < patience
 }
 

@@ -228,7 +228,12 @@ func (r *Round) start(began record, target *observed.Group, sources []*observed.
 }
 
 func (r *Round) deadlineFor(target *observed.Group) metav1.Time {
-	return metav1.NewTime(r.now.Add(target.Options.ProvisionTime + target.Options.StartupTime).Truncate(time.Second))
+	return metav1.NewTime(r.now.Add(patienceFor(target)).Truncate(time.Second))
+}
+
+// patienceFor is how long a replacement waits for the group's new node, or for the pods that moved to it.
+func patienceFor(target *observed.Group) time.Duration {
+	return target.Options.ProvisionTime + target.Options.StartupTime
 }
 
 // claim gives a source its record and its taint, and keeps scale-down away from it.
